@@ -1,0 +1,63 @@
+"""Reading files as people save them, and writing files that are never seen half done."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+
+from slurm_nvl.errors import NvlError
+
+MEGABYTE = 1024 * 1024
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes) -> str:
+    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding or "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode(encoding or "cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int = 64 * MEGABYTE) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b"" if too_large else file.read(limit + 1)  # a pipe has no size
+    except OSError as error:
+        raise NvlError(f"cannot read {os.fspath(path)}: {error.strerror}.") from None
+    if too_large or len(data) > limit:
+        raise NvlError(f"{os.fspath(path)} is larger than the limit of {limit / MEGABYTE:g} MB.")
+    return data
+
+
+def read_text(path: str | os.PathLike[str], limit: int = 64 * MEGABYTE) -> str:
+    return decode(read_bytes(path, limit))
+
+
+def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: int = 0o644) -> None:
+    """Replace a file in one step: a reader sees the old content or the new, never a part."""
+    folder, name = os.path.split(os.fspath(path))
+    draft = os.path.join(folder, f".{name}.{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(content.encode() if isinstance(content, str) else content)
+        os.replace(draft, path)
+    except OSError as error:
+        raise NvlError(f"cannot write {os.fspath(path)}: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)

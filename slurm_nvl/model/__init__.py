@@ -1,0 +1,1 @@
+"""Racks, slices, runs and host lists: frozen values, no I/O."""

@@ -1,0 +1,52 @@
+"""A run's event log: one JSON object a line.
+
+Every event has `version`, `time`, `job`, `kind` and `message`. The kinds and their own keys:
+
+    start     slices: [{rack, active, spares}]
+    fault     node, rack, cause (silent, verdict, drain, down, manual), active
+    swap      node, spare, rack
+    resume    attempt, seconds (from noticing the fault to running again)
+    move      slice, rack (the old one), follower
+    moved     slice, rack (the new one), follower
+    takeover  node
+    release   nodes
+    note      nothing more
+    requeue   reason
+    end       exit_code
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+LOG_NAME = "events.jsonl"  # in <state_dir>/<cluster>/<job id>/
+
+
+@dataclass(frozen=True)
+class Event:
+    time: float
+    job: int
+    kind: str
+    message: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        common = {"time": round(self.time, 3), "job": self.job, "kind": self.kind, "message": self.message}
+        return {"version": FORMAT_VERSION, **common, **self.details}
+
+
+def parse_events(lines: Iterable[str]) -> Iterator[Event]:
+    """The events of a log. A line torn by a crash is passed over, and costs no other."""
+    for line in lines:
+        try:
+            values = json.loads(line)
+            del values["version"]
+            time, job = float(values.pop("time")), int(values.pop("job"))
+            event = Event(time, job, str(values.pop("kind")), str(values.pop("message")), values)
+        except (ValueError, KeyError, TypeError):
+            continue
+        yield event

@@ -1,0 +1,98 @@
+"""All that a submission tells its supervisor.
+
+The spec travels inside the batch script that Slurm stores, so submitting writes no file, and a
+queued job does not change when the user edits the script or the admin edits the settings.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model.slices import SlicePlan
+
+Recovery = Literal["restart", "hot", "off"]
+
+FORMAT_VERSION = 1
+DEFAULT_STATE_DIR = "~/.local/state/nvl"
+DEFAULT_VERDICT_FILE = "/run/nvl/verdict.json"
+DRAIN_PREFIX = "nvl:"  # a drain whose reason starts like this reports a fault
+_SPEC_LINE = "# spec "
+_SHORTEST_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The `run` section of the site's settings."""
+
+    state_dir: str = DEFAULT_STATE_DIR  # on the shared file system; ~ and {user} stand for the owner
+    patience_seconds: float = 7.0  # how long a node may be silent before it counts as crashed
+    poll_seconds: float = 5.0  # between questions to slurmctld
+    start_seconds: float = 120.0  # how long a node's agent may take to start, prolog included
+    move_wait_seconds: float = 300.0  # how long a slice waits for another rack; 0 turns moves off
+    verdict_file: str = DEFAULT_VERDICT_FILE
+
+    def __post_init__(self) -> None:
+        if self.patience_seconds < _SHORTEST_PATIENCE or self.poll_seconds < 1:
+            raise NvlError(
+                f"run.patience_seconds must be at least {_SHORTEST_PATIENCE}, and run.poll_seconds at least 1."
+            )
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    plan: SlicePlan
+    script: bytes
+    token: str  # random: tells this submission from an older job that had the same id
+    script_path: str = ""  # absolute, as Slurm would show it in Command=; empty for --wrap and stdin
+    arguments: tuple[str, ...] = ()
+    recovery: Recovery = "restart"
+    max_recoveries: int = 20
+    requeue: bool = True  # False under --no-requeue
+    anchored: bool = False  # component 0 is a small one outside the racks, and no slice
+    time_limit: str = ""  # the user's own limit, when the job was submitted with a longer one
+    signal: str = ""  # the user's --signal, as given
+    swap_signal: str = ""  # sent to the surviving tasks after a hot swap
+    watchdog_seconds: int = 0  # restart after so long without progress
+    # What plain sbatch would have told the script, where the components say otherwise; None unsets.
+    environment: dict[str, str | None] = field(default_factory=dict)
+    slice_options: tuple[str, ...] = ()  # the sbatch options of one slice, for a follower job
+    settings: RunSettings = RunSettings()
+
+    def to_json(self) -> str:
+        values = asdict(self) | {"script": base64.b64encode(self.script).decode()}
+        return json.dumps({"version": FORMAT_VERSION, **values})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> RunSpec:
+        values: dict[str, Any] = json.loads(text)
+        if (version := values.pop("version")) > FORMAT_VERSION:
+            raise NvlError(f"this job was submitted by a newer nvl (format {version}).\nUpgrade nvl.")
+        values.update(
+            plan=SlicePlan(**values["plan"]),
+            script=base64.b64decode(values["script"]),
+            arguments=tuple(values["arguments"]),
+            slice_options=tuple(values["slice_options"]),
+            settings=RunSettings(**values["settings"]),
+        )
+        return cls(**values)
+
+
+def batch_script(spec: RunSpec, runtime: Sequence[str]) -> str:
+    """The script that sbatch is given. `runtime` is the command that starts nvl on a node."""
+    # bash, because sh drops exported functions; --posix, so that only the user's script reads BASH_ENV.
+    return (
+        "#!/bin/bash --posix\n"
+        "# Written by nvl sbatch. The line below the command holds the user's script.\n"
+        f'exec {shlex.join(runtime)} batch "$0"\n'
+        f"{_SPEC_LINE}{base64.b64encode(spec.to_json().encode()).decode()}\n"
+    )
+
+
+def spec_in(script: str) -> RunSpec:
+    return RunSpec.from_json(base64.b64decode(script.rpartition(_SPEC_LINE)[2]))

@@ -1,0 +1,78 @@
+"""What the cluster is: its release, its settings, its racks and its nodes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmError, run, table
+
+_BLOCK = re.compile(r"^BlockName=(\S+)(?=.*\bBlockIndex=)(?:.*\bNodes=(\S*))?", re.MULTILINE)
+_SETTING = re.compile(r"^(\w+) *= ?(.*)$", re.MULTILINE)
+
+
+class Release(NamedTuple):
+    year: int
+    month: int
+
+    @classmethod
+    def parse(cls, text: str) -> Release:
+        match = re.search(r"(\d\d)\.(\d\d?)", text)
+        if not match:
+            raise SlurmError(f"{text.strip()!r} is not a Slurm release such as 24.11.")
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.year}.{self.month:02}"
+
+
+OLDEST_RELEASE = Release(24, 5)  # brought BlockSizes and --segment
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    state: frozenset[str]  # the base state and its flags, in lower case: idle, allocated, down, drain, ...
+    reason: str
+
+
+def release() -> Release:
+    """The release of the commands on this machine; slurmctld is not asked."""
+    return Release.parse(run(["scontrol", "--version"]))
+
+
+def config(timeout: float = TIMEOUT_SECONDS) -> dict[str, str]:
+    return {
+        key: value.strip()
+        for key, value in _SETTING.findall(run(["scontrol", "show", "config"], timeout=timeout))
+    }
+
+
+def racks(timeout: float = TIMEOUT_SECONDS) -> list[Rack]:
+    """The base blocks that slurmctld has loaded; none without block topology."""
+    return parse_racks(run(["scontrol", "show", "topology"], timeout=timeout))
+
+
+def parse_racks(text: str) -> list[Rack]:
+    return [
+        Rack(name, () if nodes == "(null)" else tuple(hostlist.expand(nodes)))
+        for name, nodes in _BLOCK.findall(text)
+    ]
+
+
+def nodes(names: Iterable[str] = (), timeout: float = TIMEOUT_SECONDS) -> dict[str, Node]:
+    """The named nodes, or all."""
+    wanted = hostlist.compress(names)
+    argv = ["sinfo", "--all", "--Node", *([f"--nodes={wanted}"] if wanted else [])]
+    return {
+        row["NodeList"]: Node(
+            row["NodeList"],
+            frozenset(row["StateComplete"].lower().split("+")),
+            "" if row["Reason"] == "none" else row["Reason"],
+        )
+        for row in table(argv, ["NodeList", "StateComplete", "Reason"], timeout)
+    }

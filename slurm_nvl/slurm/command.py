@@ -1,0 +1,97 @@
+"""Running Slurm's commands: as argument lists, with a timeout, and with errors that say what to do."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from slurm_nvl.errors import NvlError
+
+TIMEOUT_SECONDS = 30.0
+SHIM_FOLDER_VARIABLE = "NVL_SHIMS"  # set inside a run, where that folder leads PATH
+
+# A user's defaults for these commands would filter or reformat what we parse.
+_DISPLAY_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SACCT_", "SLURM_JSON", "SLURM_YAML")
+_UNREACHABLE = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
+
+
+class SlurmError(NvlError):
+    """A Slurm command failed."""
+
+
+class SlurmMissingError(SlurmError):
+    """This machine has no Slurm, or no configuration for it."""
+
+
+class SlurmDownError(SlurmError):
+    """slurmctld does not answer. What was asked of it may or may not have happened."""
+
+
+def locate(program: str, environ: Mapping[str, str] = os.environ) -> str:
+    """The path of Slurm's own `program`, never of a run's shim for it."""
+    for folder in environ.get("PATH", os.defpath).split(os.pathsep):
+        path = os.path.join(folder, program)
+        if folder != environ.get(SHIM_FOLDER_VARIABLE) and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    raise SlurmMissingError(
+        f"Slurm's {program} is not on PATH.\nRun this on a login node, or load the site's Slurm module."
+    )
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout: float = TIMEOUT_SECONDS,
+    stdin: str = "",
+    environ: Mapping[str, str] = os.environ,
+    cwd: str | None = None,
+) -> str:
+    """The standard output of a Slurm command. Times in it are seconds since the epoch."""
+    quiet = {name: value for name, value in environ.items() if not name.startswith(_DISPLAY_VARIABLES)}
+    try:
+        done = subprocess.run(
+            [locate(argv[0], environ), *argv[1:]],
+            input=stdin.encode(),
+            capture_output=True,
+            timeout=timeout,
+            env=quiet | {"SLURM_TIME_FORMAT": "%s"},
+            cwd=cwd,
+        )
+    except subprocess.TimeoutExpired:
+        raise _down(f"{argv[0]} gave no answer in {timeout:g} s") from None
+    except OSError as error:
+        raise SlurmError(f"cannot run {argv[0]}: {error.strerror}.") from None
+    output = done.stdout.decode(errors="replace")
+    if done.returncode == 0:
+        return output
+    complaint = done.stderr.decode(errors="replace").strip() or output.strip()
+    if any(sign in complaint for sign in _UNREACHABLE):
+        raise _down(f"{argv[0]} cannot reach slurmctld")
+    if "Could not establish a configuration source" in complaint:
+        raise SlurmMissingError("Slurm finds no slurm.conf.\nRun this on a login node, or set SLURM_CONF.")
+    last_line = complaint.splitlines()[-1] if complaint else f"exit code {done.returncode}"
+    raise SlurmError(f"{argv[0]} failed: {last_line}")
+
+
+def _down(symptom: str) -> SlurmDownError:
+    return SlurmDownError(f"Slurm is down or busy: {symptom}.\nTry again when `scontrol ping` says UP.")
+
+
+def table(
+    argv: Sequence[str], columns: Sequence[str], timeout: float = TIMEOUT_SECONDS
+) -> list[dict[str, str]]:
+    """The rows of squeue or sinfo, by --Format column.
+
+    Names, comments and reasons can hold any character, newlines too, so cells end in a random
+    mark that their writers cannot know. It also reads the same in every release, unlike --json.
+    """
+    mark = f"|{os.urandom(8).hex()}|"
+    layout = ",".join(f"{column}:0{mark}" for column in columns)
+    cells = run([*argv, "--noheader", f"--Format={layout}"], timeout=timeout).split(mark)[:-1]
+    rows = []
+    for start in range(0, len(cells), len(columns)):
+        cells[start] = cells[start].removeprefix("\n")
+        row = ("" if cell == "(null)" else cell for cell in cells[start : start + len(columns)])
+        rows.append(dict(zip(columns, row, strict=True)))
+    return rows
