@@ -40,7 +40,7 @@ class RunSettings:
     def __post_init__(self) -> None:
         if self.patience_seconds < _SHORTEST_PATIENCE or self.poll_seconds < 1:
             raise NvlError(
-                f"run.patience_seconds must be at least {_SHORTEST_PATIENCE}, and run.poll_seconds at least 1."
+                f"run.patience_seconds must be {_SHORTEST_PATIENCE} or more, and run.poll_seconds 1 or more."
             )
 
 

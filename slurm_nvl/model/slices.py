@@ -62,7 +62,7 @@ def plan_slices(
         )
     if nodes // slice_size > MAX_SLICES:
         raise NvlError(
-            f"{nodes} nodes make {nodes // slice_size} slices, and Slurm allows a job {MAX_SLICES} components.\n"
+            f"{nodes} nodes make {nodes // slice_size} slices; Slurm allows a job {MAX_SLICES} components.\n"
             f"Use --nodes={MAX_SLICES * slice_size}, or plain sbatch --segment={slice_size} without spares."
         )
     return SlicePlan(nodes // slice_size, slice_size, min(max(spares, min_spares), room), min_spares)
