@@ -1,0 +1,1 @@
+"""Inventory readers -> fabric graph -> Slurm's topology files."""
