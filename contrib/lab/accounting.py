@@ -1,0 +1,31 @@
+"""MariaDB and slurmdbd on the head node."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lab.settings import USERS
+from lab.support import wait_for
+
+if TYPE_CHECKING:
+    from lab.cluster import Lab
+
+ACCOUNT = "research"
+
+_OPTIONS = ["--no-defaults", "--user=root", "--datadir=/run/mariadb", "--innodb-log-file-size=16M"]
+
+
+def start(lab: Lab) -> None:
+    def answers(*argv: str) -> bool:
+        return lab.run(argv, user="root", check=False).returncode == 0
+
+    lab.run(["mkdir", "/run/mariadb", "/run/mysqld"], user="root")
+    # With no grant tables there are none to install. Only the head node's own loopback reaches the server.
+    lab.spawn(["mariadbd", *_OPTIONS, "--skip-grant-tables", "--bind-address=127.0.0.1"])
+    wait_for(lambda: answers("mariadb-admin", "ping"), "MariaDB", timeout=60)
+    lab.run(["chown", "slurm:", "/etc/slurm/slurmdbd.conf"], user="root")
+    lab.run(["chmod", "600", "/etc/slurm/slurmdbd.conf"], user="root")
+    lab.spawn(["slurmdbd", "-D"])
+    wait_for(lambda: answers("sacctmgr", "-i", "add", "cluster", "lab"), "slurmdbd", timeout=60, every=0.3)
+    lab.run(["sacctmgr", "-i", "add", "account", ACCOUNT], user="root")
+    lab.run(["sacctmgr", "-i", "add", "user", ",".join(USERS), f"account={ACCOUNT}"], user="root")

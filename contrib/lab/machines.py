@@ -1,0 +1,137 @@
+"""The lab's hardware: machines made of namespaces, their power switches and their cables."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from lab.settings import NETWORK
+from lab.support import CHECKOUT, CHECKOUT_IN_LAB, SEARCH_PATH, Argv, LabError, call, wait_for, words
+
+_ENV = {"PATH": SEARCH_PATH}
+_HUB = "hub"
+
+
+def stat_fields(stat: str) -> list[str]:
+    """The fields of /proc/PID/stat after the program's name: state, parent, and so on."""
+    return stat.rpartition(")")[2].split()
+
+
+class Machines:
+    """Keeps what it knows in the lab's folder, so that another process can work the same lab."""
+
+    def __init__(self, folder: Path, addresses: dict[str, str]) -> None:
+        self._folder = folder
+        self._addresses = addresses
+
+    def start_hub(self, layers: list[Path], lock: int) -> subprocess.Popen[str]:
+        """Start the lab's PID 1. Closing its input ends the lab and removes its folder."""
+        hub = [Path(__file__).with_name("hub.sh"), self._folder, CHECKOUT, ":".join(words(layers)), NETWORK]
+        unshare = ["unshare", "--net", "--mount", "--pid", "--kill-child", "bash", *map(str, hub)]
+        # The shell outlives an owner that is killed. It inherits the lock that marks the folder as in use.
+        tidy = ["sh", "-c", '"$@"; rm -rf --one-file-system "$0"', str(self._folder)]
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(
+            [*tidy, *unshare],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+            env=_ENV,
+            cwd="/",
+            umask=0o022,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+        assert process.stdout
+        if not (pid := process.stdout.readline().strip()):
+            raise LabError(f"The lab's namespaces could not be made:\n{process.communicate()[1].strip()}")
+        self._pid_file(_HUB).write_text(Path(f"/proc/{pid}/stat").read_text())
+        return process
+
+    def kill_hub(self) -> None:
+        self._kill(_HUB)
+
+    def boot(self, name: str) -> None:
+        script = CHECKOUT_IN_LAB / "contrib/lab/node.sh"
+        node: Argv = [name, self._addresses[name], NETWORK.prefixlen, self.pid(_HUB), self._pid_file(name)]
+        unshare = ["unshare", "--net", "--mount", "--pid", "--uts", "--ipc", "--kill-child"]
+        console = self._folder / "log" / f"console-{name}.log"
+        self.spawn(_HUB, [*unshare, "bash", script, *node], console)
+        try:
+            wait_for(lambda: self.is_on(name), f"{name} to boot", timeout=60, every=0.02)
+        except TimeoutError:
+            raise LabError(f"{name} did not boot:\n{console.read_text()}") from None
+
+    def power_off(self, name: str) -> None:
+        """The cable goes first: else the kernel would politely close the node's connections."""
+        if self.is_on(name):
+            self.unplug(name)
+            self._kill(name)
+        # The namespace, and this link with it, lingers for as long as its sockets retry.
+        with contextlib.suppress(LabError):
+            self.in_hub(["ip", "link", "delete", name])
+
+    def unplug(self, name: str) -> None:
+        self.in_hub(["ip", "link", "set", name, "down"])
+
+    def plug_in(self, name: str) -> None:
+        commands = f"link set {name} up\nroute replace {self._addresses[name]} dev {name}\n"
+        self.in_hub(["ip", "-batch", "-"], commands)
+
+    def unplugged(self) -> set[str]:
+        reachable = self.in_hub(["ip", "route"]).split()
+        return set(self._addresses) - set(reachable)
+
+    def is_on(self, name: str) -> bool:
+        return self._live_pid(name) is not None
+
+    def pid(self, name: str) -> int:
+        if (pid := self._live_pid(name)) is None:
+            raise LabError("The lab is down." if name == _HUB else f"{name} is off. Reboot it first.")
+        return pid
+
+    def root(self, name: str = _HUB) -> Path:
+        """A machine's file system as the host sees it. The hub's is the part that all share."""
+        return Path(f"/proc/{self.pid(name)}/root")
+
+    def enter(self, name: str) -> list[str]:
+        """The words that run a command, as root, on a machine."""
+        spaces = ["--net", "--mount", "--pid", *([] if name == _HUB else ["--uts", "--ipc"])]
+        return ["nsenter", f"--target={self.pid(name)}", *spaces, "--root", "--wd"]
+
+    def in_hub(self, argv: Argv, input: str = "") -> str:
+        return call([*self.enter(_HUB), *argv], input, _ENV)
+
+    def spawn(self, name: str, argv: Argv, log: Path) -> None:
+        """Start a daemon, a child of the machine's PID 1."""
+        with log.open("a") as output:
+            subprocess.run(
+                words([*self.enter(name), "setsid", "--fork", *argv]),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=_ENV,
+                umask=0o022,
+                timeout=60,
+                check=True,
+            )
+
+    def _kill(self, name: str) -> None:
+        os.kill(self.pid(name), signal.SIGKILL)
+        wait_for(lambda: not self.is_on(name), f"{name} to stop", every=0.005)
+
+    def _pid_file(self, name: str) -> Path:
+        return self._folder / "pids" / name
+
+    def _live_pid(self, name: str) -> int | None:
+        """PIDs are reused, so the start time has to match too."""
+        started = 19
+        try:
+            then = self._pid_file(name).read_text()
+            pid = int(then.split()[0])
+            now = stat_fields(Path(f"/proc/{pid}/stat").read_text())
+        except (FileNotFoundError, ProcessLookupError, IndexError):
+            return None
+        return pid if now[0] != "Z" and now[started] == stat_fields(then)[started] else None

@@ -1,0 +1,27 @@
+"""What is installed in the lab, whether it runs in namespaces or under Compose."""
+
+from dataclasses import dataclass
+
+SUITES = {"24.11": "trixie", "26.05": "forky"}
+
+
+@dataclass(frozen=True)
+class Packages:
+    apt: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+
+
+BASE = Packages(
+    apt=(
+        *("slurmctld", "slurmd", "slurm-client", "munge", "iproute2", "procps", "mount"),
+        *("python3", "python3-click", "python3-highspy", "python3-networkx", "python3-rich", "python3-yaml"),
+    )
+)
+
+# Asked for by name in Settings.software, and installed on first need.
+EXTRAS = {
+    "accounting": Packages(apt=("slurmdbd", "mariadb-server")),
+    "mpi": Packages(apt=("python3-mpi4py", "openmpi-bin", "slurm-wlm-basic-plugins", "libpmix-dev")),
+    "submitit": Packages(pip=("submitit",)),
+    "torch": Packages(apt=("python3-torch",)),
+}
