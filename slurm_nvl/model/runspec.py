@@ -62,6 +62,7 @@ class RunSpec:
     # What plain sbatch would have told the script, where the components say otherwise; None unsets.
     environment: dict[str, str | None] = field(default_factory=dict)
     slice_options: tuple[str, ...] = ()  # the sbatch options of one slice, for a follower job
+    required_nodes: str = ""  # a host list from --nodelist: these are active before any others
     settings: RunSettings = RunSettings()
 
     def to_json(self) -> str:

@@ -1,0 +1,103 @@
+"""`nvl sbatch` and `nvl-sbatch`. sbatch has a syntax of its own, so this command does without click."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+from typing import NoReturn
+
+from slurm_nvl.cli.main import exit_with
+from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.model.racks import NVL72_NODES
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.settings import load_section
+from slurm_nvl.slurm import sbatch
+from slurm_nvl.submit.options import Options
+from slurm_nvl.submit.request import parse_command_line, read_request
+from slurm_nvl.submit.site import LiveSite
+from slurm_nvl.submit.submission import Submission, prepare
+from slurm_nvl.submit.wishes import SubmitSettings
+
+HELP = """\
+Usage: nvl sbatch [OPTIONS] SCRIPT [ARGUMENTS]
+
+Submit a job in slices that each lie in one rack, with spares to replace failed nodes.
+All of sbatch's options work. These are added, also as #NVL lines in the script:
+
+  --slice-size=N              nodes that must share a rack (16); --segment means the same
+  --spares=N                  spares for each slice, as far as its rack has room (2)
+  --min-spares=N              spares without which a slice does not start (0)
+  --recovery=MODE             restart: run the script again after a swap (the default)
+                              hot: start only the lost tasks again
+                              off: placement only, without spares
+  --max-recoveries=N          give up after so many (20)
+  --swap-signal=SIGNAL        send it to the surviving tasks after a hot swap
+  --watchdog=TIME             restart a run that makes no progress for so long (90s, 30m, 1h)
+  --preemptible               let nvl defrag requeue this job to free a rack
+  --checkpoint-interval=TIME  how often the job saves, so defrag knows what a requeue costs
+  --dry-run [--json]          print the sbatch command, and submit nothing
+"""
+
+
+def main() -> NoReturn:
+    exit_with(lambda: submit(sys.argv[1:]))
+
+
+def submit(argv: list[str]) -> int:
+    """Returns only where nothing is submitted; otherwise this process becomes sbatch."""
+    environ = _environment_as_given()
+    command_line = parse_command_line(argv, environ)
+    typed = Options(command_line.options)
+    if "help" in typed:
+        print(f"{HELP}\n{sbatch.help_text(environ)}".rstrip())
+        return 0
+    if typed.last_of("version", "usage", "autocomplete"):
+        sbatch.become(sbatch.find(environ), ["sbatch", *command_line.components[0]], environ, None)
+
+    request = read_request(command_line, environ)
+    options = request.options
+    dry_run = "dry-run" in options
+    if "json" in options and not dry_run:
+        raise UsageError("--json goes with --dry-run.\nFor the bare job id, use --parsable.")
+    clusters = options.get("clusters") or environ.get("SLURM_CLUSTERS", "")
+    site = LiveSite(options.get("partition"), clusters, may_assume=dry_run)
+    settings = load_section("submit", SubmitSettings), load_section("run", RunSettings)
+    submission = prepare(request, site, *settings)
+
+    if dry_run:
+        assumption = f"Slurm cannot be asked, so racks of {NVL72_NODES} nodes are assumed." * site.assumed
+        _say(f"{submission.note} {assumption}".strip())
+        _show(submission, as_json="json" in options)
+    else:
+        program = sbatch.find(environ)
+        if "quiet" not in options and ("parsable" not in options or submission.note_is_warning):
+            _say(submission.note)
+        sbatch.become(program, submission.argv, submission.environ, submission.stdin)
+    return 0
+
+
+def _say(note: str) -> None:
+    if note:
+        print(NvlError(note).report(), file=sys.stderr)
+
+
+def _show(submission: Submission, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"slices": submission.slices, "argv": submission.argv}))
+    else:
+        words = ["\\\n  :" if word == ":" else shlex.quote(word) for word in submission.argv]
+        sys.stdout.buffer.write(os.fsencode(" ".join(words) + "\n"))
+
+
+def _environment_as_given() -> dict[str, str]:
+    """Under the C locale Python adds LC_CTYPE to its own environment; the job must not inherit that."""
+    environ = dict(os.environ)
+    if "LC_CTYPE" in environ and os.path.exists("/proc/self/environ"):
+        with open("/proc/self/environ", "rb") as file:
+            given = [entry for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
+        del environ["LC_CTYPE"]
+        if given:
+            environ["LC_CTYPE"] = os.fsdecode(given[0].partition(b"=")[2])
+    return environ

@@ -1,0 +1,95 @@
+"""What a submission needs to know of the cluster. Slurm is asked only when the answer matters."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from slurm_nvl.model.racks import GPUS_PER_NODE, NVL72_NODES, Rack
+from slurm_nvl.slurm import cluster, partitions
+from slurm_nvl.slurm.command import SlurmDownError, SlurmMissingError
+from slurm_nvl.slurm.partitions import Partition
+
+
+class Floor(NamedTuple):
+    """The racks on which a job may run."""
+
+    rack_size: int  # the most nodes that Slurm keeps in one rack; 0 where there are no racks
+    racks: tuple[Rack, ...] = ()  # empty when they are only assumed
+    partitions: tuple[Partition, ...] = ()
+    defect: str = ""  # why this cluster can run no job in slices, and the way out
+
+
+class Site(Protocol):
+    @property
+    def floor(self) -> Floor: ...
+
+    def gpus_in_a_node(self) -> int: ...
+
+
+class LiveSite:
+    """The cluster as slurmctld describes it. With `may_assume`, NVL72 racks stand in for a missing one."""
+
+    def __init__(self, partition_names: str, clusters: str, may_assume: bool) -> None:
+        self._names = [name for name in partition_names.split(",") if name]
+        self._cluster = clusters.partition(",")[0]
+        self._may_assume = may_assume
+        self.assumed = False
+
+    @cached_property
+    def floor(self) -> Floor:
+        try:
+            return self._ask()
+        except (SlurmMissingError, SlurmDownError):
+            if not self._may_assume:
+                raise
+        self.assumed = True
+        return Floor(NVL72_NODES)
+
+    def gpus_in_a_node(self) -> int:
+        chosen = self.floor.partitions
+        return partitions.gpus_in_a_node(chosen, self._cluster) if chosen else GPUS_PER_NODE
+
+    def _ask(self) -> Floor:
+        every = partitions.partitions(self._cluster)
+        chosen = [p for p in every if (p.name in self._names if self._names else p.default)]
+        if self._names and not chosen:
+            return Floor(0)  # sbatch will say that there is no such partition
+        chosen = chosen or every  # without a default, the site's submit plugin picks one
+        blocks = partitions.blocks(chosen[0].topology if chosen else "", self._cluster)
+        if not blocks.racks:
+            has_other_topologies = len({partition.topology for partition in every}) > 1
+            return Floor(0, (), tuple(chosen), "" if has_other_topologies else _too_old() or _NO_BLOCKS)
+        racks = partitions.racks_within(blocks.racks, chosen)
+        largest = max((len(rack.nodes) for rack in racks), default=0)
+        defect = (not blocks.base_size and _too_old()) or shared_node(racks)
+        return Floor(min(largest, blocks.base_size or largest), tuple(racks), tuple(chosen), defect)
+
+
+_NO_BLOCKS = (
+    "this cluster has no block topology, so Slurm cannot keep a slice in a rack.\n"
+    "Ask the admin for TopologyPlugin=topology/block (`nvl doctor` shows how), or use plain sbatch."
+)
+
+
+def _too_old() -> str:
+    release = cluster.release()
+    if release >= cluster.OLDEST_RELEASE:
+        return ""
+    return (
+        f"Slurm {release} is too old to keep a slice in a rack.\n"
+        f"Ask the admin for {cluster.OLDEST_RELEASE} or later, or use plain sbatch."
+    )
+
+
+def shared_node(racks: list[Rack]) -> str:
+    """The complaint about a node that lies in two racks, which Slurm itself lets pass."""
+    homes: dict[str, str] = {}
+    for rack in racks:
+        for node in rack.nodes:
+            if homes.setdefault(node, rack.name) != rack.name:
+                return (
+                    f"{node} is in two racks, {homes[node]} and {rack.name}, so a slice could span both.\n"
+                    "Ask the admin to mend the topology (`nvl topology check`), or use plain sbatch."
+                )
+    return ""

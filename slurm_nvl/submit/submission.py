@@ -1,0 +1,208 @@
+"""From a request to the exact call of sbatch. Nothing here submits or writes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slurm_nvl import runtime
+from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.runspec import RunSettings, RunSpec, batch_script
+from slurm_nvl.model.slices import SlicePlan
+from slurm_nvl.model.tag import JobTag
+from slurm_nvl.slurm.command import SHIM_FOLDER_VARIABLE
+from slurm_nvl.submit import components, grammar, resources
+from slurm_nvl.submit.options import Option, Options, UnreadableError
+from slurm_nvl.submit.request import Request, hosts
+from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
+from slurm_nvl.submit.site import Site
+from slurm_nvl.submit.wishes import SubmitSettings, Wishes, read_wishes
+
+_OF_A_HETEROGENEOUS_PARENT = re.compile(r"SLURM_(.*_)?(HET|PACK)_(GROUP_[0-9]+|SIZE)")
+
+
+class Submission(NamedTuple):
+    argv: list[str]
+    environ: dict[str, str]
+    stdin: bytes | None  # the script, unless sbatch can read it by itself
+    slices: list[int]
+    note: str = ""  # one line for the user
+    note_is_warning: bool = False  # the user asked for something that the job does not get
+
+
+def prepare(request: Request, site: Site, settings: SubmitSettings, run: RunSettings) -> Submission:
+    options = request.options
+    wishes = read_wishes(options, settings)
+    try:
+        if request.unreadable:
+            raise UnreadableError(request.unreadable)
+        demand = resources.read_demand(options)
+        named = hosts(options, "nodefile" if "nodefile" in options else "nodelist")
+        excluded = hosts(options, "exclude")
+    except UnreadableError as error:
+        if "dry-run" in options:
+            raise
+        return _plain(request, wishes, Plain(), 0)._replace(
+            note=f"{error} The job goes to sbatch as it is.", note_is_warning=True
+        )
+
+    if named and not demand.nodes and not demand.flexible:
+        demand = demand._replace(nodes=len(named))
+    untouchable = _why_untouchable(request)
+    nodes = 0 if untouchable else resources.node_count(demand, site.gpus_in_a_node)
+    obstacle = untouchable or _why_unsupervised(options, wishes)
+    shape = decide(Job(nodes, wishes, obstacle, bool(untouchable), named, excluded), site)
+    if isinstance(shape, Sliced):
+        return _sliced(request, wishes, shape, demand, settings, run)
+    if not demand.nodes and shape.segment == nodes and not wishes.sized:
+        shape = shape._replace(segment=0)  # Slurm may well use more nodes than the fewest that would do
+    return _plain(request, wishes, shape, 0 if demand.nodes else nodes)
+
+
+def _why_untouchable(request: Request) -> str:
+    options = request.options
+    if request.directives.heterogeneous or len(request.command_line.components) > 1:
+        return "it is already heterogeneous"
+    if request.directives.foreign and "ignore-pbs" not in options:
+        return "only sbatch reads its #PBS or #BSUB lines (add --ignore-pbs)"
+    by_host_file = request.environ.get("SLURM_HOSTFILE") and not options.last_of("nodelist", "nodefile")
+    if by_host_file or options.get("distribution").lower().startswith("arbitrary"):
+        return "it lays out its own tasks"
+    return "it runs outside Slurm" if "external" in options else ""
+
+
+def _why_unsupervised(options: Options, wishes: Wishes) -> str:
+    if options.get("array"):
+        return "it is an array"
+    if options.get("container") or "container-image" in options:
+        return "its script runs in a container (give the image to srun instead)"
+    if placement := options.last_of("consolidate-segments", "spread-segments"):
+        return f"only segments can honour {placement}"
+    return ""
+
+
+def _plain(request: Request, wishes: Wishes, shape: Plain, implied_nodes: int) -> Submission:
+    """The user's own call, with at most a segment size and a tag added."""
+    options, script = request.options, request.script
+    if request.directives.misplaced:
+        raise UsageError(
+            f"sbatch would refuse `#SBATCH {request.directives.misplaced}`.\nStart that line with #NVL."
+        )
+    if wishes.min_spares:
+        raise NvlError(
+            f"--min-spares cannot be met: this job gets no spares, as {shape.reason or 'it has no slices'}.\n"
+            "Drop --min-spares to run it without."
+        )
+    added = []
+    if shape.segment and ("segment" not in options or "slice-size" in options):
+        added.append(Option("segment", str(shape.segment)))
+        added += [Option("nodes", str(implied_nodes))] if implied_nodes else []
+    if wishes.preemptible or wishes.checkpoint_interval:
+        tag = JobTag(preemptible=wishes.preemptible, checkpoint_interval=wishes.checkpoint_interval)
+        added.append(Option("comment", tag.attach(options.get("comment"))))
+    if wishes.preemptible and "requeue" not in options:
+        added.append(Option("requeue"))
+    operands = request.command_line.operands
+    if script.consumed and operands:
+        added.append(Option("job-name", options.get("job-name") or script.job_name))
+        operands = ["/dev/stdin", *operands[1:]]
+
+    first, *later = request.command_line.components
+    argv = ["sbatch", *first, *map(str, added), *(word for part in later for word in (":", *part))]
+    argv += ["--", *operands] if operands and operands[0].startswith("-") else operands
+    note = f"no spares for this job: {shape.reason}." if shape.reason else ""
+    if note and wishes.protection:
+        note += f" Ignoring {', '.join(wishes.protection)}."
+    return Submission(
+        argv,
+        _without_parent_run(request.environ),
+        script.body if script.consumed else None,
+        [shape.segment] * shape.slices,
+        note,
+        bool(wishes.protection),
+    )
+
+
+def _sliced(
+    request: Request,
+    wishes: Wishes,
+    shape: Sliced,
+    demand: resources.Demand,
+    settings: SubmitSettings,
+    run: RunSettings,
+) -> Submission:
+    options, plan = request.options, shape.plan
+    anchor = settings.anchor_partition
+    tag = JobTag(
+        slices=plan.count,
+        size=plan.size,
+        spares=plan.spares,
+        min_spares=plan.min_spares,
+        supervised=True,
+        anchored=bool(anchor),
+        preemptible=wishes.preemptible,
+        checkpoint_interval=wishes.checkpoint_interval,
+    )
+    per_node = resources.per_node_options(options, demand, plan.nodes)
+    if "/" in options.get("exclude"):  # a follower is submitted later, and from elsewhere
+        per_node = per_node.plus(Option("exclude", hostlist.compress(hosts(options, "exclude"))))
+    common = components.common_options(per_node.without(["requeue", "no-requeue"]), shape).plus(
+        Option("job-name", options.get("job-name") or request.script.job_name),
+        options.last_of("requeue", "no-requeue") or Option("requeue"),
+        Option("comment", tag.attach(options.get("comment"))),
+    )
+
+    # The components spell out what the SBATCH_* variables said, so only the script gets to see them.
+    environ = _without_parent_run(request.environ)
+    withheld = {name: environ.pop(name) for name in grammar.VARIABLES if name in environ}
+    exported = options.get("export").split(",") if options.get("export") else ["ALL"]
+    everything = "ALL" in map(str.upper, exported) and "export-file" not in options
+    restored = {name: value for name, value in withheld.items() if everything or name in exported}
+
+    spec = RunSpec(
+        plan=plan,
+        script=request.script.body,
+        token=os.urandom(8).hex(),
+        script_path=request.script.path,
+        arguments=tuple(request.command_line.operands[1:]),
+        recovery=wishes.recovery,
+        max_recoveries=wishes.max_recoveries,
+        requeue=wishes.requeue,
+        anchored=bool(anchor),
+        signal=options.get("signal"),
+        swap_signal=wishes.swap_signal,
+        watchdog_seconds=wishes.watchdog_seconds,
+        environment={**restored, **resources.plain_environment(options, demand, plan.nodes)},
+        slice_options=components.follower_options(common),
+        required_nodes=hostlist.compress(node for nodes in shape.required for node in nodes),
+        settings=run,
+    )
+    return Submission(
+        components.command_line(components.components(common, shape, anchor)),
+        environ,
+        os.fsencode(batch_script(spec, runtime.command())),
+        [plan.size] * plan.count,
+        _describe(plan),
+    )
+
+
+def _describe(plan: SlicePlan) -> str:
+    slices = f"{plan.count} slices of {plan.size}, each" if plan.count > 1 else f"1 slice of {plan.size},"
+    if not plan.spares:
+        return f"{slices} without spares."
+    least = (
+        "" if plan.min_spares == plan.spares else f"{plan.min_spares} to " if plan.min_spares else "up to "
+    )
+    return f"{slices} with {least}{plan.spares} spare{'s' * (plan.spares > 1)}."
+
+
+def _without_parent_run(environ: Mapping[str, str]) -> dict[str, str]:
+    """The environment, less what would tie the new job to the job that submits it."""
+    kept = {name: value for name, value in environ.items() if not _OF_A_HETEROGENEOUS_PARENT.fullmatch(name)}
+    if shims := kept.pop(SHIM_FOLDER_VARIABLE, None):
+        folders = kept.get("PATH", "").split(os.pathsep)
+        kept["PATH"] = os.pathsep.join(folder for folder in folders if folder != shims)
+    return kept
