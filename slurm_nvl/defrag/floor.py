@@ -1,0 +1,91 @@
+"""The machine room while a pass is planned: who is on each node, and when each comes free."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence, Set
+from math import inf
+
+from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+
+
+class Floor:
+    """Racks are known by their index. Planning for one job changes the floor for the next."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.names = [rack.name for rack in snapshot.racks]
+        self.rack_of = {node: index for index, rack in enumerate(snapshot.racks) for node in rack.nodes}
+        self.jobs = {job.id: job for job in snapshot.running}
+        self.jobs_on: dict[str, tuple[int, ...]] = {}
+        for job in snapshot.running:
+            for node in job.nodes:
+                self.jobs_on[node] = (*self.jobs_on.get(node, ()), job.id)
+        closed = snapshot.unavailable | snapshot.reserved
+        self.open = [[node for node in rack.nodes if node not in closed] for rack in snapshot.racks]
+        self.free = {node for nodes in self.open for node in nodes if node not in self.jobs_on}
+
+    def free_in(self, rack: int, excluded: Set[str] = frozenset()) -> list[str]:
+        return [node for node in self.open[rack] if node in self.free and node not in excluded]
+
+    def free_counts(self, excluded: Set[str]) -> list[int]:
+        counts = [0] * len(self.names)
+        for node in self.free - excluded:
+            counts[self.rack_of[node]] += 1
+        return counts
+
+    def free_times(self, excluded: Set[str]) -> list[list[tuple[float, str]]]:
+        """For each rack, its nodes in the order in which time limits will free them."""
+        times = dict.fromkeys(self.free, -1.0)
+        for job in sorted(self.jobs.values(), key=lambda job: job.seconds_left):
+            times.update(dict.fromkeys(job.nodes, job.seconds_left))
+        return [sorted((times[node], node) for node in nodes if node not in excluded) for nodes in self.open]
+
+    def evict(self, job: RunningJob) -> None:
+        del self.jobs[job.id]
+        for node in job.nodes:
+            self.jobs_on[node] = tuple(other for other in self.jobs_on[node] if other != job.id)
+            if not self.jobs_on[node] and node in self.rack_of and node in self.open[self.rack_of[node]]:
+                self.free.add(node)
+
+    def take(self, nodes: Iterable[str]) -> None:
+        """Promise nodes to a job: no later plan may count on them."""
+        for node in nodes:
+            self.open[self.rack_of[node]].remove(node)
+            self.free.discard(node)
+
+
+def place(job: PendingJob, free: Sequence[int]) -> dict[int, int] | None:
+    """The nodes that the job would get from each rack, or None if it does not fit.
+
+    As in Slurm, each slice in turn takes as many spares as any rack offers, from the tightest such rack.
+    """
+    racks_with: list[list[int]] = [[] for _ in range(max(free, default=0) + 1)]
+    for rack in reversed(range(len(free))):
+        racks_with[free[rack]].append(rack)
+    taken: dict[int, int] = {}
+    for size in job.slices:
+        levels = [level for level in range(size + job.min_spares, len(racks_with)) if racks_with[level]]
+        if not levels:
+            return None
+        count = min(size + job.spares, levels[-1])
+        level = levels[bisect_left(levels, count)]
+        rack = racks_with[level].pop()
+        racks_with[level - count].append(rack)
+        taken[rack] = taken.get(rack, 0) + count
+    return taken
+
+
+def natural_start(floor: Floor, job: PendingJob) -> tuple[float, list[str]]:
+    """When time limits alone make room for the job, and on which nodes. Infinite if they never do."""
+    racks = floor.free_times(job.excluded)
+    times = [[time for time, _ in nodes] for nodes in racks]
+    moments = sorted({time for rack in times for time in rack if time < inf})
+
+    def placed_at(moment: float) -> dict[int, int] | None:
+        return place(job, [bisect_right(rack, moment) for rack in times])
+
+    first = bisect_left(moments, True, key=lambda moment: placed_at(moment) is not None)
+    taken = placed_at(moments[first]) if first < len(moments) else None
+    if taken is None:
+        return inf, []
+    return max(moments[first], 0), [node for rack in sorted(taken) for _, node in racks[rack][: taken[rack]]]
