@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no ../shared/data beside the checkout")
     return folder
+
+
+def pytest_terminal_summary(terminalreporter):
+    left_out = [
+        report for report in terminalreporter.stats.get("skipped", []) if "cluster" in report.keywords
+    ]
+    for reason, count in Counter(report.longrepr[2].removeprefix("Skipped: ") for report in left_out).items():
+        terminalreporter.write_line(f"Cluster tests left out: {count} ({reason})", yellow=True)

@@ -23,9 +23,15 @@ def start(lab: Lab) -> None:
     # With no grant tables there are none to install. Only the head node's own loopback reaches the server.
     lab.spawn(["mariadbd", *_OPTIONS, "--skip-grant-tables", "--bind-address=127.0.0.1"])
     wait_for(lambda: answers("mariadb-admin", "ping"), "MariaDB", timeout=60)
+    # slurmdbd would make the database itself, but with MariaDB 11.8.9's client it dies after doing so.
+    lab.run(["mariadb-admin", "create", "slurm_acct_db"], user="root")
     lab.run(["chown", "slurm:", "/etc/slurm/slurmdbd.conf"], user="root")
     lab.run(["chmod", "600", "/etc/slurm/slurmdbd.conf"], user="root")
     lab.spawn(["slurmdbd", "-D"])
-    wait_for(lambda: answers("sacctmgr", "-i", "add", "cluster", "lab"), "slurmdbd", timeout=60, every=0.3)
+    wait_for(lambda: answers("sacctmgr", "show", "cluster"), "slurmdbd", timeout=60, every=0.3)
+
+
+def add_users(lab: Lab) -> None:
+    """Needs slurmctld to have started, which registers the cluster."""
     lab.run(["sacctmgr", "-i", "add", "account", ACCOUNT], user="root")
     lab.run(["sacctmgr", "-i", "add", "user", ",".join(USERS), f"account={ACCOUNT}"], user="root")

@@ -7,21 +7,17 @@ import dataclasses
 import json
 import os
 import secrets
-import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lab import accounting, config, folders, gpus, provision, roots
 from lab.machines import Machines, stat_fields
+from lab.reset import Baseline
 from lab.settings import HEAD, USERS, Settings
-from lab.support import SEARCH_PATH, Argv, LabError, require_success, wait_for, words
-
-# Job ids never repeat in a lab, even when a reset wipes the controller's memory.
-_JOB_IDS_PER_WIPE = 10_000
+from lab.support import SEARCH_PATH, Argv, LabError, in_parallel, require_success, wait_for, words
 
 
 class Process(NamedTuple):
@@ -40,12 +36,11 @@ class Lab:
         self.etc = self.folder / "etc"  # /etc/slurm on every node
         self.racks = settings.rack_nodes
         self.nodes = settings.nodes
+        self.started = self.nodes if settings.start_nodes else []
         self._root = root
-        self._machines = Machines(self.folder, settings.addresses)
+        self.machines = Machines(self.folder, settings.addresses)
         self._hub: subprocess.Popen[str] | None = None
-        self._wipes = 0
-        self._pristine_etc: dict[Path, bytes] = {}
-        self._pristine_partitions = ""
+        self._baseline: Baseline | None = None
 
     @classmethod
     def attach(cls, name: str) -> Lab:
@@ -70,7 +65,7 @@ class Lab:
         layers = [self._root] if self._root else roots.layers(self.settings.release, self.settings.extras)
         lock = folders.claim(self.folder)
         try:
-            self._hub = self._machines.start_hub(layers, lock)
+            self._hub = self.machines.start_hub(layers, lock)
         finally:
             os.close(lock)
         try:
@@ -82,12 +77,17 @@ class Lab:
     def stop(self) -> None:
         """End every process of the lab, and remove its folder, homes included."""
         with contextlib.suppress(LabError):
-            self._machines.kill_hub()
+            self.machines.kill_hub()
         if self._hub:
             self._hub.communicate(timeout=120)
         else:
             wait_for(lambda: not folders.in_use(self.folder), "the lab to end", timeout=120)
         self._hub = None
+
+    def wait(self) -> None:
+        """Block until another process takes the lab down."""
+        if self._hub:
+            self._hub.wait()
 
     def command(
         self,
@@ -103,7 +103,7 @@ class Lab:
         variables |= {"LANG": "C.UTF-8", **(env or {})}
         become = ["/usr/bin/setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
         clean = ["/usr/bin/env", "-i", f"--chdir={cwd or home}", *(f"{k}={v}" for k, v in variables.items())]
-        return [*self._machines.enter(self._known(node or HEAD)), *become, *clean, *words(argv)]
+        return [*self.machines.enter(self._known(node or HEAD)), *become, *clean, *words(argv)]
 
     def run(
         self,
@@ -139,11 +139,11 @@ class Lab:
 
     def spawn(self, argv: Argv, node: str = HEAD) -> None:
         """Start a daemon as root. What it prints goes to the node's console log."""
-        self._machines.spawn(self._known(node), argv, self.logs / f"console-{node}.log")
+        self.machines.spawn(self._known(node), argv, self.logs / f"console-{node}.log")
 
     def path(self, inside: Path | str, node: str | None = None) -> Path:
         """The host's way to a node's file. With no node: to the files that all nodes share."""
-        root = self._machines.root(self._known(node)) if node else self._machines.root()
+        root = self.machines.root(self._known(node)) if node else self.machines.root()
         return root / Path(inside).relative_to("/")
 
     def write(self, path: Path, text: str, mode: int = 0o755, user: str = "ada") -> Path:
@@ -164,7 +164,7 @@ class Lab:
 
     def processes(self, node: str) -> list[Process]:
         """What runs on a node, zombies aside. Nothing does on a crashed one."""
-        if not self._machines.is_on(self._known(node)):
+        if not self.machines.is_on(self._known(node)):
             return []
         passwd = [line.split(":") for line in self.path("/etc/passwd").read_text().splitlines()]
         users = {int(fields[2]): fields[0] for fields in passwd}
@@ -177,28 +177,58 @@ class Lab:
                     found.append(Process(int(entry.name), users.get(uid, str(uid)), argv))
         return sorted(found)
 
+    def pids_of(self, program: str, node: str) -> list[int]:
+        return [pid for pid, _, argv in self.processes(node) if Path(argv[0]).name == program]
+
     def node_states(self) -> dict[str, str]:
         """Slurm's word for each node, such as `idle`, `allocated` or `down*`."""
-        lines = self._admin("sinfo", "--all", "--noheader", "--Node", "--format=%N %T").splitlines()
-        return {node: state for node, state in map(str.split, lines)}
+        listing = self.run(["sinfo", "--all", "--noheader", "--Node", "--format=%N %T"], user="root").stdout
+        return dict(line.split() for line in listing.splitlines())
+
+    def all_idle(self) -> bool:
+        return set(self.node_states().values()) == {"idle"}
+
+    def wait_until_idle(self) -> None:
+        try:
+            wait_for(self.all_idle, "every node to be idle", timeout=60 + len(self.started))
+        except TimeoutError:
+            node, state = next(item for item in self.node_states().items() if item[1] != "idle")
+            said = self.path("/run/slurmd.err", node).read_text()[-3000:]
+            raise LabError(f"{node} is {state}, not idle. Its slurmd said:\n{said}") from None
 
     def crash(self, node: str) -> None:
         """Pull the plug: the node's processes are gone, and packets to it vanish."""
-        self._machines.power_off(self._known(node))
+        self.machines.power_off(self._known(node))
 
     def cut(self, node: str) -> None:
         """Pull the network cable. The node runs on, and still sees the shared homes."""
-        self._machines.pid(self._known(node))
-        self._machines.unplug(node)
+        self.machines.pid(self._known(node))
+        self.machines.unplug(node)
 
     def heal(self, node: str) -> None:
-        self._machines.pid(self._known(node))
-        self._machines.plug_in(node)
+        self.machines.pid(self._known(node))
+        self.machines.plug_in(node)
 
     def reboot(self, node: str) -> None:
         """Crash the node if it runs, and boot it with an empty /tmp and /run. Slurm is told of the boot."""
         self.crash(node)
-        self._boot(node, "-b")
+        self.boot(node, "-b")
+
+    def boot(self, node: str, *slurmd_options: str) -> None:
+        """Switch on a node that is off."""
+        self.machines.boot(self._known(node))
+        if node == HEAD:
+            self._start_head_daemons()
+            return
+        if node not in self.settings.cpu_node_names:
+            gpus.boot(self, node)
+            if self.settings.hooks:
+                self.spawn(["nvl-hook", "watch"], node)
+        self.restart_slurmd(node, *slurmd_options)
+
+    def restart_slurmd(self, node: str, *options: str) -> None:
+        self._stop_daemon("slurmd", node, "KILL")
+        self.spawn(["sh", "-c", 'exec /usr/sbin/slurmd -D "$@" 2>/run/slurmd.err', "sh", *options], node)
 
     def gpu_fault(self, node: str, *args: Any, **kwargs: Any) -> None:
         """Takes the further arguments of `lab.gpus.fault`."""
@@ -209,12 +239,7 @@ class Lab:
         gpus.repair(self, self._with_gpus(node))
 
     def stop_controller(self, signal_name: str = "TERM") -> None:
-        def controllers() -> list[int]:
-            return [pid for pid, _, argv in self.processes(HEAD) if argv[0].endswith("slurmctld")]
-
-        for pid in controllers():
-            self.run(["kill", f"-{signal_name}", pid], user="root", check=False)
-        wait_for(lambda: not controllers(), "slurmctld to stop", timeout=60, every=0.02)
+        self._stop_daemon("slurmctld", HEAD, signal_name)
 
     def start_controller(self) -> None:
         """Start slurmctld from its saved state. If it refuses its configuration, the error says why."""
@@ -233,139 +258,44 @@ class Lab:
 
     def reset(self) -> None:
         """Back to a new lab's state, but for the homes, the logs and the accounting database."""
-        provision.link_package(self._machines)
-        reconfigured = self._restore_etc()
-        if reconfigured or not self._reset_gently():
-            self._reset_by_force(reboot_all=reconfigured)
+        if not self._baseline:
+            raise LabError("Only the process that started a lab can reset it.")
+        self._baseline.restore()
 
     def _bring_up(self) -> None:
         for name, text in config.etc_slurm(self.settings, self.logs).items():
-            (self.etc / name).parent.mkdir(exist_ok=True)
-            provision.write_file(self.etc / name, text)
+            (self.etc / name).parent.mkdir(parents=True, exist_ok=True)
+            provision.write_file(self.etc / name, text, 0o755 if name.endswith(".sh") else 0o644)
         provision.write_file(self.etc / config.JOB_ID_FILE, "FirstJobId=1\n")
-        provision.provision(self._machines, self.settings, self.home.parent)
+        provision.provision(self.machines, self.settings, self.home.parent)
         gpus.install(self)
-        self._machines.boot(HEAD)
+        self.machines.boot(HEAD)
+        self._generate_topology()
+        self._start_head_daemons()
+        in_parallel(self.boot, self.started)
+        self.wait_until_idle()
+        self._baseline = Baseline(self)
+        draft = self.folder / "settings.new"
+        draft.write_text(json.dumps(dataclasses.asdict(self.settings)))
+        draft.replace(self.folder / "settings.json")
+
+    def _generate_topology(self) -> None:
+        generate = ["nvl", "topology", "generate", "inventory.csv", "--slurm-version", self.settings.release]
+        self.run([*generate, "-o", "topology.conf"], user="root", cwd="/etc/slurm")
+
+    def _start_head_daemons(self) -> None:
         if self.settings.accounting:
             accounting.start(self)
         self.start_controller()
-        self._boot_all(self._started_nodes())
-        self._wait_until_idle()
-        self._pristine_etc = self._read_etc()
-        self._pristine_partitions = self._admin("scontrol", "--all", "show", "partition")
-        (self.folder / "settings.json").write_text(json.dumps(dataclasses.asdict(self.settings)))
+        if self.settings.accounting:
+            accounting.add_users(self)
+        if self.settings.hooks:
+            self.spawn(["nvl", "health", "warden"])
 
-    def _boot(self, node: str, *slurmd_options: str) -> None:
-        self._machines.boot(node)
-        if node == HEAD:
-            if self.settings.accounting:
-                accounting.start(self)
-            self.start_controller()
-            return
-        if node not in self.settings.cpu_node_names:
-            gpus.boot(self, node)
-        self.spawn(
-            ["sh", "-c", 'exec /usr/sbin/slurmd -D "$@" 2>/run/slurmd.err', "sh", *slurmd_options], node
-        )
-
-    def _boot_all(self, nodes: Iterable[str]) -> None:
-        def boot(node: str) -> None:
-            self.crash(node)
-            self._boot(node)
-
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(boot, nodes))
-
-    def _reset_gently(self) -> bool:
-        """Undo what can be undone at once. False if that was not everything."""
-        if self._machines.unplugged() & {HEAD, *self._started_nodes()}:
-            return False
-        if not any(argv[0].endswith("slurmctld") for _, _, argv in self.processes(HEAD)):
-            return False
-        if self._admin("scontrol", "--all", "show", "partition") != self._pristine_partitions:
-            return False
-        if jobs := self._jobs():
-            self.run(["scancel", *jobs], user="root", check=False)
-            with contextlib.suppress(TimeoutError):
-                wait_for(lambda: not self._jobs(), "jobs to end", timeout=1.5)
-        self._repair_all()
-        return (
-            not self._jobs()
-            and not self._littered()
-            and self._all_idle()
-            and "ReservationName" not in self._admin("scontrol", "show", "reservation")
-        )
-
-    def _reset_by_force(self, reboot_all: bool) -> None:
-        """Slurm waits minutes for a dead node's jobs, so give it a controller that never heard of them."""
-        self._wipes += 1
-        provision.write_file(self.etc / config.JOB_ID_FILE, f"FirstJobId={self._wipes * _JOB_IDS_PER_WIPE}\n")
-        self.stop_controller("KILL")
-        broken = self._machines.unplugged() | self._littered()
-        nodes = [node for node in self._started_nodes() if reboot_all or node in broken]
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(self.crash, nodes))
-        for entry in self.path("/var/spool/slurmctld").iterdir():
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        self._repair_all()
-        if HEAD in broken:
-            self.reboot(HEAD)
-        else:
-            self.start_controller()
-        self._boot_all(nodes)
-        self._wait_until_idle()
-
-    def _restore_etc(self) -> bool:
-        """Undo edits to /etc/slurm. True if Slurm's daemons may have read any of them."""
-        now = self._read_etc()
-        paths = now.keys() | self._pristine_etc.keys()
-        changed = {path for path in paths if now.get(path) != self._pristine_etc.get(path)}
-        for path in changed:
-            if path in self._pristine_etc:
-                path.write_bytes(self._pristine_etc[path])
-            else:
-                path.unlink()
-        return bool(changed - {self.etc / "nvl.yaml"})
-
-    def _read_etc(self) -> dict[Path, bytes]:
-        files = (path for path in self.etc.rglob("*") if path.is_file() and path.name != config.JOB_ID_FILE)
-        return {path: path.read_bytes() for path in files}
-
-    def _repair_all(self) -> None:
-        for node in self.settings.gpu_node_names if self.settings.start_nodes else []:
-            if self._machines.is_on(node):
-                gpus.repair(self, node)
-
-    def _littered(self) -> set[str]:
-        """Machines where something of a user or a job still runs, or slurmd no longer does."""
-
-        def is_clean(node: str) -> bool:
-            running = self.processes(node)
-            if any(user in USERS or "slurmstepd" in argv[0] for _, user, argv in running):
-                return False
-            return node == HEAD or any(argv[0].endswith("slurmd") for _, _, argv in running)
-
-        return {node for node in [HEAD, *self._started_nodes()] if not is_clean(node)}
-
-    def _jobs(self) -> list[str]:
-        return self._admin("squeue", "--all", "--noheader", "--format=%A").split()
-
-    def _all_idle(self) -> bool:
-        return not self.settings.start_nodes or set(self.node_states().values()) == {"idle"}
-
-    def _wait_until_idle(self) -> None:
-        try:
-            wait_for(self._all_idle, "every node to be idle", timeout=60 + len(self.nodes))
-        except TimeoutError:
-            node, state = next(item for item in self.node_states().items() if item[1] != "idle")
-            said = self.path("/run/slurmd.err", node).read_text()[-3000:]
-            raise LabError(f"{node} is {state}, not idle. Its slurmd said:\n{said}") from None
-
-    def _started_nodes(self) -> list[str]:
-        return self.nodes if self.settings.start_nodes else []
-
-    def _admin(self, *argv: str) -> str:
-        return self.run(argv, user="root").stdout
+    def _stop_daemon(self, program: str, node: str, signal_name: str) -> None:
+        if pids := self.pids_of(program, node):
+            self.run(["kill", f"-{signal_name}", *pids], node, "root", check=False)
+            wait_for(lambda: not self.pids_of(program, node), f"{program} to stop", timeout=60, every=0.01)
 
     def _known(self, node: str) -> str:
         if node != HEAD and node not in self.nodes:

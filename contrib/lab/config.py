@@ -54,7 +54,10 @@ StorageUser=slurm
 
 def etc_slurm(settings: Settings, logs: Path) -> dict[str, str]:
     """File contents by path under /etc/slurm."""
-    fragments = {f"slurm.conf.d/{path.name}": path.read_text() for path in sorted(FRAGMENTS.glob("*.conf"))}
+    chosen = sorted(FRAGMENTS.glob("*.conf"))
+    if settings.hooks:
+        chosen += sorted(FRAGMENTS.glob("health/*.conf"))
+    fragments = {str(path.relative_to(FRAGMENTS.parent)): path.read_text() for path in chosen}
     # 24.11's slurmd does not start with cgroups disabled; its v1 plugin idles while no other plugin calls it.
     cgroup_plugin = "cgroup/v1" if settings.release == "24.11" else "disabled"
     gpu_files = f"/dev/nvidia[0-{GPUS_PER_NODE - 1}]"
@@ -64,8 +67,9 @@ def etc_slurm(settings: Settings, logs: Path) -> dict[str, str]:
         "cgroup.conf": f"CgroupPlugin={cgroup_plugin}\n",
         "gres.conf": f"NodeName={_gpu_nodes(settings)} Name=gpu File={gpu_files}\n",
         "inventory.csv": _inventory(settings),
-        "topology.conf": _topology(settings),
     }
+    if settings.hooks:
+        files |= {path.name: path.read_text() for path in FRAGMENTS.glob("health/*.sh")}
     if settings.nvl_yaml:
         files["nvl.yaml"] = settings.nvl_yaml
     if settings.accounting:
@@ -109,8 +113,3 @@ def _gpu_nodes(settings: Settings) -> str:
 def _inventory(settings: Settings) -> str:
     rows = [f"{node},{rack}\n" for rack, nodes in settings.rack_nodes.items() for node in nodes]
     return "node,rack\n" + "".join(rows)
-
-
-def _topology(settings: Settings) -> str:
-    blocks = [f"BlockName={rack} Nodes={rack}n[01-{settings.rack_size:02}]\n" for rack in settings.rack_nodes]
-    return "".join(blocks) + f"BlockSizes={settings.rack_size}\n"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -99,7 +100,10 @@ class Machines:
     def enter(self, name: str) -> list[str]:
         """The words that run a command, as root, on a machine."""
         spaces = ["--net", "--mount", "--pid", *([] if name == _HUB else ["--uts", "--ipc"])]
-        return ["nsenter", f"--target={self.pid(name)}", *spaces, "--root", "--wd"]
+        # Some container engines allow a billion open files, and Slurm's daemons would close each one.
+        open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
+        limited = ["prlimit", f"--nofile={open_files}"]
+        return [*limited, "nsenter", f"--target={self.pid(name)}", *spaces, "--root", "--wd"]
 
     def in_hub(self, argv: Argv, input: str = "") -> str:
         return call([*self.enter(_HUB), *argv], input, _ENV)

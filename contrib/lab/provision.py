@@ -7,7 +7,7 @@ from pathlib import Path
 from lab import config
 from lab.machines import Machines
 from lab.settings import GPUS_PER_NODE, USERS, Settings
-from lab.support import CHECKOUT, CHECKOUT_IN_LAB
+from lab.support import CHECKOUT, CHECKOUT_IN_LAB, LabError
 
 _PACKAGE = "slurm_nvl"
 _SITE_PACKAGES = Path("usr/lib/python3/dist-packages")
@@ -38,6 +38,8 @@ def write_file(path: Path, text: str, mode: int = 0o644) -> None:
 
 def provision(machines: Machines, settings: Settings, homes: Path) -> None:
     root = machines.root()
+    if CHECKOUT.stat().st_mode & 0o005 != 0o005:
+        raise LabError(f"The lab's users cannot read the checkout. Run: chmod -R o+rX {CHECKOUT}")
     write_file(root / "etc/hosts", config.hosts(settings))
     (root / "etc/resolv.conf").unlink(missing_ok=True)
     write_file(root / "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")

@@ -23,6 +23,7 @@ class Settings:
     slurm_conf: tuple[str, ...] = ()  # lines added last, so they override the lab's and the fragments'
     nvl_yaml: str = ""
     accounting: bool = False  # slurmdbd and MariaDB on the head node
+    hooks: bool = False  # the health hooks in slurm.conf, and their daemons
     cpu_nodes: int = 0  # c01, c02... in partition `cpu`, outside the racks
     start_nodes: bool = True  # False leaves slurmctld alone, believing in nodes that do not exist
     software: tuple[str, ...] = ()  # names from lab.software.EXTRAS

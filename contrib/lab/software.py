@@ -1,5 +1,9 @@
-"""What is installed in the lab, whether it runs in namespaces or under Compose."""
+"""What is installed in the lab, whether it runs in namespaces or under Compose.
 
+The Dockerfile runs this file alone: `software.py apt torch,mpi` lists the packages to install.
+"""
+
+import sys
 from dataclasses import dataclass
 
 SUITES = {"24.11": "trixie", "26.05": "forky"}
@@ -25,3 +29,11 @@ EXTRAS = {
     "submitit": Packages(pip=("submitit",)),
     "torch": Packages(apt=("python3-torch",)),
 }
+
+
+if __name__ == "__main__":
+    installer, names = sys.argv[1], sys.argv[2].replace(",", " ").split()
+    if unknown := [name for name in names if name not in EXTRAS]:
+        sys.exit(f"The lab has no software named {unknown[0]}. It has {', '.join(EXTRAS)}.")
+    chosen = [BASE, *(EXTRAS[name] for name in names)]
+    print(*(package for packages in chosen for package in getattr(packages, installer)))

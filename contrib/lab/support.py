@@ -3,7 +3,8 @@
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,6 +29,11 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 30, 
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         time.sleep(every)
+
+
+def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(action, items))
 
 
 def words(argv: Argv) -> list[str]:

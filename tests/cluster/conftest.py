@@ -9,7 +9,7 @@ from lab import RELEASES, Lab, Settings
 
 HERE = Path(__file__).parent
 DEFAULT_SHAPE = {"racks": 4, "rack_size": 6}
-NO_ROOT = "cluster tests need root"
+NO_ROOT = "a lab takes root"
 
 
 def settings_for(item):

@@ -1,0 +1,114 @@
+"""The lab's command line, and what a lab leaves on its host: nothing."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from lab import Lab, wait_for
+from lab.folders import LABS
+from lab.support import CHECKOUT
+
+LAB = [sys.executable, str(CHECKOUT / "contrib" / "lab")]
+
+
+def lab_command(*argv):
+    return subprocess.run([*LAB, *argv], capture_output=True, text=True, timeout=120)
+
+
+@pytest.fixture
+def up():
+    """Starts a tiny lab as a user would, and returns its name and its process."""
+    started = []
+
+    def start(nodes=1):
+        name = f"test-{secrets.token_hex(3)}"
+        argv = [*LAB, "up", "--name", name, "--racks=1", f"--rack-size={nodes}"]
+        started.append(subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, start_new_session=True))
+        assert "ready" in started[-1].stdout.readline()
+        return name, started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.communicate(timeout=60)
+
+
+def host_state():
+    files = ["/proc/net/route", "/proc/sys/net/ipv4/ip_forward", "/etc/hosts", "/etc/passwd"]
+    folders = ["/etc/slurm", "/etc/munge", "/run/munge", "/var/spool/slurmd", "/run/nvl"]
+    return {
+        "name": socket.gethostname(),
+        "links": socket.if_nameindex(),
+        "mounts": Path("/proc/self/mounts").read_text(),
+        **{file: Path(file).read_text() for file in files},
+        **{folder: sorted(Path(folder).glob("*")) if Path(folder).exists() else None for folder in folders},
+    }
+
+
+def test_two_labs_share_nothing_with_each_other_or_the_host(up):
+    before = host_state()
+    (one, _), (two, owner) = up(nodes=2), up(nodes=2)
+    assert lab_command("crash", "--name", one, "r1n01").returncode == 0
+    ran = lab_command("exec", "--name", two, "srun", "-N2", "hostname")
+    assert sorted(ran.stdout.split()) == ["r1n01", "r1n02"]
+    assert host_state() == before
+
+    assert lab_command("down", "--name", two).returncode == 0
+    assert owner.wait(timeout=30) == 0
+    assert not (LABS / two).exists()
+    assert lab_command("exec", "--name", one, "--node", "r1n02", "hostname").stdout == "r1n02\n"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
+def test_a_lab_ends_with_its_owner(up, stop):
+    name, owner = up()
+    lab = Lab.attach(name)
+    lab.run(["sbatch", "--wrap", "sleep 600"])
+    wait_for(lambda: lab.node_states()["r1n01"] != "idle", "the job")
+    # When a PID 1 is gone, so is every process in its namespace.
+    inits = [Path(f"/proc/{lab.machines.pid(machine)}") for machine in ("hub", "head", "r1n01")]
+    os.killpg(owner.pid, stop)
+    wait_for(lambda: not any(path.exists() for path in [lab.folder, *inits]), "the lab to vanish")
+
+
+def test_one_command_for_each_kind_of_harm_and_its_cure(up):
+    name, _ = up()
+    lab = Lab.attach(name)
+
+    def do(verb):
+        assert lab_command(verb, "--name", name, "r1n01").returncode == 0
+
+    def faulty():
+        verdict = lab.path("/run/nvl/verdict.json", "r1n01")
+        return verdict.exists() and '"faulty"' in verdict.read_text()
+
+    do("fault")
+    wait_for(faulty, "the verdict")
+    do("repair")
+    wait_for(lambda: not faulty(), "the verdict to clear")
+    do("cut")
+    assert lab.machines.unplugged() == {"r1n01"}
+    do("heal")
+    assert lab.machines.unplugged() == set()
+    do("crash")
+    assert "r1n01 is off" in lab_command("exec", "--name", name, "--node=r1n01", "true").stderr
+    do("reboot")
+    wait_for(lambda: lab.pids_of("slurmd", "r1n01"), "slurmd")
+
+    for argv, message in [
+        (["crash", "--name", name, "r9n99"], "no node r9n99"),
+        (["up", "--name", name], "already up"),
+        (["down", "--name", f"{name}-not"], "No lab named"),
+        (["down", "--name", "a/b"], "cannot name a lab"),
+        (["up", "--racks=0"], "at least one rack"),
+        (["up", "--racks=1000"], "too many"),
+        (["up", "--software=cobol"], "no software named cobol"),
+    ]:
+        refused = lab_command(*argv)
+        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+        assert message in refused.stderr
