@@ -270,7 +270,8 @@ class Lab:
         provision.provision(self.machines, self.settings, self.home.parent)
         gpus.install(self)
         self.machines.boot(HEAD)
-        self._generate_topology()
+        if not self.settings.stock:
+            self._generate_topology()
         self._start_head_daemons()
         in_parallel(self.boot, self.started)
         self.wait_until_idle()

@@ -35,6 +35,12 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 """
 
+_STOCK = """\
+SelectType=select/cons_tres
+GresTypes=gpu
+SchedulerParameters=bf_interval=1,batch_sched_delay=0
+"""
+
 _ACCOUNTING = f"""\
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost={HEAD}
@@ -54,7 +60,7 @@ StorageUser=slurm
 
 def etc_slurm(settings: Settings, logs: Path) -> dict[str, str]:
     """File contents by path under /etc/slurm."""
-    chosen = sorted(FRAGMENTS.glob("*.conf"))
+    chosen = [] if settings.stock else sorted(FRAGMENTS.glob("*.conf"))
     if settings.hooks:
         chosen += sorted(FRAGMENTS.glob("health/*.conf"))
     fragments = {str(path.relative_to(FRAGMENTS.parent)): path.read_text() for path in chosen}
@@ -88,7 +94,7 @@ def _slurm_conf(settings: Settings, logs: Path, fragments: dict[str, str]) -> st
     state = "" if settings.start_nodes else " State=IDLE"
     lines = [_SITE.format(head=HEAD, logs=logs, job_id_file=JOB_ID_FILE)]
     lines += [f"Include /etc/slurm/{name}" for name in fragments]
-    lines += ["", _hurried_scheduler(fragments)]
+    lines += ["", _STOCK if settings.stock else _hurried_scheduler(fragments)]
     if not settings.start_nodes:
         lines.append("SlurmdTimeout=0")
     if settings.accounting:

@@ -49,11 +49,15 @@ def provision(machines: Machines, settings: Settings, homes: Path) -> None:
         (homes / user).mkdir()
         os.chown(homes / user, uid, uid)
     machines.in_hub(["sh", "-ec", _SET_UP, "sh", *range(GPUS_PER_NODE)])
+    if not settings.stock:
+        _install_launchers(root)
+        link_package(machines)
 
+
+def _install_launchers(root: Path) -> None:
     pyproject = (CHECKOUT / "pyproject.toml").read_text()
     for name, module, function in re.findall(rf'^([\w-]+) = "({_PACKAGE}[\w.]*):(\w+)"', pyproject, re.M):
         write_file(root / "usr/local/bin" / name, _LAUNCHER.format(module=module, function=function), 0o755)
-    link_package(machines)
 
 
 def link_package(machines: Machines) -> None:

@@ -28,7 +28,8 @@ class Baseline:
         self._partitions = self._read_partitions()
 
     def restore(self) -> None:
-        provision.link_package(self._lab.machines)
+        if not self._lab.settings.stock:
+            provision.link_package(self._lab.machines)
         reconfigured = self._restore_etc()
         if reconfigured or not self._restore_gently():
             self._restore_by_force()

@@ -3,12 +3,15 @@
 A release has one base root. Each extra is an overlay layer on that base alone, so any set of them stacks.
 """
 
+import contextlib
 import fcntl
 import hashlib
 import os
+import shlex
 import shutil
+import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -47,8 +50,37 @@ def layers(release: str, extras: Iterable[str] = ()) -> list[Path]:
     return [*added, base]
 
 
+@contextlib.contextmanager
+def building(wanted: Iterable[tuple[str, str]]) -> Iterator[None]:
+    """Build the missing ones of these (release, extra) pairs in the background, until the block ends."""
+    build = [sys.executable, str(Path(__file__).parent), "build"]
+    commands = [
+        shlex.join([*build, f"--release={release}", f"--software={extra}"])
+        for release, extra in wanted
+        if not _is_built(release, extra)
+    ]
+    # The builds end with their PID namespace, and that ends with this process, however it goes.
+    mortal = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
+    argv = [*mortal, "nice", "-n", "19", "sh", "-c", ";".join(commands)] if commands else ["true"]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet) as builder:
+        try:
+            yield
+        finally:
+            builder.kill()
+
+
+def _is_built(release: str, extra: str) -> bool:
+    base = _folder(SUITES[release], BASE)
+    return (_folder(f"{base.name}-{extra}", EXTRAS[extra]) if extra else base).exists()
+
+
+def _folder(name: str, packages: Packages) -> Path:
+    return CACHE / f"{name}-{hashlib.sha256(repr(packages).encode()).hexdigest()[:8]}"
+
+
 def _cached(name: str, packages: Packages, build: Callable[[Path], None]) -> Path:
-    done = CACHE / f"{name}-{hashlib.sha256(repr(packages).encode()).hexdigest()[:8]}"
+    done = _folder(name, packages)
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(f"{done}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

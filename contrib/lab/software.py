@@ -26,6 +26,7 @@ BASE = Packages(
 EXTRAS = {
     "accounting": Packages(apt=("slurmdbd", "mariadb-server")),
     "mpi": Packages(apt=("python3-mpi4py", "openmpi-bin", "slurm-wlm-basic-plugins", "libpmix-dev")),
+    "site-tools": Packages(apt=("python3-venv", "git", "systemd")),
     "submitit": Packages(pip=("submitit",)),
     "torch": Packages(apt=("python3-torch",)),
 }

@@ -5,11 +5,15 @@ import re
 from pathlib import Path
 
 import pytest
-from lab import RELEASES, Lab, Settings
+from lab import RELEASES, Lab, Settings, roots
 
 HERE = Path(__file__).parent
 DEFAULT_SHAPE = {"racks": 4, "rack_size": 6}
 NO_ROOT = "a lab takes root"
+
+
+def release_of(item):
+    return item.callspec.params.get("release") if hasattr(item, "callspec") else None
 
 
 def settings_for(item):
@@ -17,7 +21,7 @@ def settings_for(item):
     for marker in reversed(list(item.iter_markers("lab"))):
         fields.update(marker.kwargs)
     fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-    return Settings(release=item.callspec.params["release"], **fields)
+    return Settings(release=release_of(item), **fields)
 
 
 def pytest_generate_tests(metafunc):
@@ -28,13 +32,14 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    def release_of(item):
-        return item.callspec.params.get("release") if hasattr(item, "callspec") else None
-
     def order(item):
+        """Labs of one shape together; those with extra software last, while it is being installed."""
         if HERE not in item.path.parents:
-            return (0, "")
-        return (1, repr(settings_for(item))) if "cluster" in item.fixturenames else (2, "")
+            return (0,)
+        if not release_of(item):
+            return (2,)
+        settings = settings_for(item)
+        return (3 if settings.extras else 1, "cluster" not in item.fixturenames, repr(settings))
 
     for item in items:
         if HERE in item.path.parents:
@@ -78,11 +83,20 @@ class Labs:
         self.lab = None
 
 
+def wanted_layers(items):
+    """(release, extra) in the order of first need. The extra of a base root is empty."""
+    shapes = [settings_for(item) for item in items if HERE in item.path.parents and release_of(item)]
+    return dict.fromkeys((shape.release, extra) for shape in shapes for extra in ["", *sorted(shape.extras)])
+
+
 @pytest.fixture(scope="session")
-def labs():
+def labs(request):
     labs = Labs()
-    yield labs
-    labs.close()
+    # Cluster tests mostly wait, so later tests' software is installed meanwhile. A test that needs a layer
+    # waits for its lock, and builds it again, to report the error, if this failed.
+    with roots.building(wanted_layers(request.session.items) if os.geteuid() == 0 else ()):
+        yield labs
+        labs.close()
 
 
 @pytest.fixture(autouse=True)
