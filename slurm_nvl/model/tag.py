@@ -30,6 +30,8 @@ class JobTag:
     preemptible: bool = False
     checkpoint_interval: int = 0  # seconds
     checkpointed: int = 0  # when the job last saved, in seconds since the epoch
+    signal: str = ""  # the user's --signal, which Slurm keeps to itself
+    segment: int = 0  # the job's --segment, which older releases keep to themselves
     follows: int = 0  # in a follower job, the id of the run whose slice it carries
     released: tuple[str, ...] = ()  # swapped out and idle: the run no longer needs them
     silent: tuple[str, ...] = ()  # stopped answering: the run believes that they crashed
@@ -63,6 +65,8 @@ def split_comment(comment: str) -> tuple[str, JobTag | None]:
             values[key] = not text
         elif isinstance(default, int) and _NUMBER.fullmatch(text):
             values[key] = int(text)
+        elif isinstance(default, str):
+            values[key] = text
         elif isinstance(default, tuple):
             try:
                 values[key] = tuple(hostlist.expand(text, _MAX_REPORTED_HOSTS))
