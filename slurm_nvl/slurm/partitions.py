@@ -22,6 +22,7 @@ class Partition(NamedTuple):
     default: bool = False
     max_time: str = "UNLIMITED"
     default_time: str = "NONE"
+    qos: str = ""
     topology: str = ""  # its own, by name in topology.yaml
 
 
@@ -40,7 +41,7 @@ def partitions(cluster: str = "") -> list[Partition]:
 
 def parse_partitions(text: str) -> list[Partition]:
     records = (
-        {key: value for key, value in _FIELD.findall(line) if value != "(null)"}
+        {key: value for key, value in _FIELD.findall(line) if value not in ("(null)", "N/A")}
         for line in text.splitlines()
         if line.startswith("PartitionName=")
     )
@@ -51,6 +52,7 @@ def parse_partitions(text: str) -> list[Partition]:
             default=record.get("Default") == "YES",
             max_time=record.get("MaxTime", "UNLIMITED"),
             default_time=record.get("DefaultTime", "NONE"),
+            qos=record.get("QoS", ""),
             topology=record.get("Topology", ""),
         )
         for record in records

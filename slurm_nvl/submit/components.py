@@ -37,16 +37,19 @@ def common_options(per_node: Options, sliced: Sliced) -> Options:
     return per_node.without(_REPLACED).plus(*added)
 
 
-def follower_options(common: Options) -> tuple[str, ...]:
+def slice_options(common: Options) -> tuple[str, ...]:
+    """What a job of one such slice would say about its nodes and its owner."""
     return tuple(common.without(_FIRST_ONLY | _OF_THE_JOB).words())
 
 
-def components(common: Options, sliced: Sliced, anchor_partition: str) -> list[Options]:
+def components(common: Options, sliced: Sliced, anchor_partition: str, waiting_limit: int) -> list[Options]:
     """sbatch forgets most options at each colon, so every component gets them all."""
     repeated = common.without(_FIRST_ONLY)
-    parts = [Options([_nodes(sliced.plan), *repeated]) for _ in range(sliced.plan.count)]
+    parts = [Options([nodes_option(sliced.plan), *repeated]) for _ in range(sliced.plan.count)]
     for index, nodes in enumerate(sliced.required):
         parts[index] = parts[index].plus(Option("nodelist", hostlist.compress(nodes)))
+    if waiting_limit:
+        parts[:-1] = [part.plus(Option("time", str(waiting_limit))) for part in parts[:-1]]
     if anchor_partition:
         own = [*_ANCHOR, Option("partition", anchor_partition)]
         parts.insert(0, Options([*own, *repeated.only(_OF_THE_JOB | _OF_THE_OWNER)]))
@@ -54,7 +57,7 @@ def components(common: Options, sliced: Sliced, anchor_partition: str) -> list[O
     return parts
 
 
-def _nodes(plan: SlicePlan) -> Option:
+def nodes_option(plan: SlicePlan) -> Option:
     # A list gets the largest size that fits; the range 16-18 would always get 16.
     return Option("nodes", ",".join(map(str, plan.component_sizes)))
 

@@ -54,8 +54,8 @@ def _count(options: Options, name: str) -> int:
     if name not in options:
         return 0
     match = _COUNT.fullmatch(options.get(name))
-    if not match:
-        raise UnreadableError(f"--{name} must be a whole number, not {options.get(name)!r:.40}.")
+    if not match or not int(match[1]):
+        raise UnreadableError(f"--{name} must be a whole number, 1 or more, not {options.get(name)!r:.40}.")
     return int(match[1]) * _MULTIPLES[match[2].lower()]
 
 
@@ -130,24 +130,27 @@ def _gpus_per_node(demand: Demand, nodes: int, tasks: int) -> Gpus:
 def plain_environment(options: Options, demand: Demand, nodes: int) -> dict[str, str | None]:
     """What plain sbatch would tell the script about the options that `per_node_options` rewrites."""
     tasks = total_tasks(demand, nodes)
-    per_task = _other_than_gpus(options.get("tres-per-task"))
-    if "cpus-per-task" in options and not any(item.startswith("cpu") for item in per_task):
+    per_task = [item for item in options.get("tres-per-task").split(",") if item]
+    cpus = next((item[4:] for item in per_task if item.startswith(("cpu=", "cpu:"))), "")
+    if "gpus-per-task" in options:
+        gpus = [f"gres/gpu{':' * bool(kind)}{kind}={count}" for kind, count in demand.gpus_per_task.items()]
+        per_task = [*gpus, *_other_than_gpus(",".join(per_task))]
+    if "cpus-per-task" in options and not cpus:
         per_task.insert(0, f"cpu={options.get('cpus-per-task')}")
-    per_task += [f"gres/gpu{':' * bool(kind)}{kind}={count}" for kind, count in demand.gpus_per_task.items()]
-    binding = None
-    if demand.gpus_per_task and not options.last_of("gpu-bind", "tres-bind"):
+    binding = options.get("tres-bind") or ("gpu-bind" in options and f"gres/gpu:{options.get('gpu-bind')}")
+    if demand.gpus_per_task and not binding:
         binding = f"gres/gpu:per_task:{sum(demand.gpus_per_task.values())}"
     values = {
         "SLURM_NTASKS": tasks,
         "SLURM_NPROCS": tasks,
         "SLURM_NTASKS_PER_NODE": demand.tasks_per_node,
         "SLURM_NTASKS_PER_GPU": demand.tasks_per_gpu,
-        "SLURM_CPUS_PER_TASK": options.get("cpus-per-task"),
+        "SLURM_CPUS_PER_TASK": options.get("cpus-per-task") or cpus,
         "SLURM_GPUS": options.get("gpus"),
         "SLURM_GPUS_PER_NODE": options.get("gpus-per-node"),
-        "SLURM_GPUS_PER_TASK": _format(demand.gpus_per_task),
         "SLURM_TRES_PER_TASK": ",".join(per_task),
-    } | ({"SLURM_TRES_BIND": binding} if binding else {})
+        "SLURM_TRES_BIND": binding,
+    }
     return {name: str(value) if value else None for name, value in values.items()}
 
 

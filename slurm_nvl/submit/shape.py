@@ -62,7 +62,8 @@ def decide(job: Job, site: Site) -> Plain | Sliced:
         plan_slices(nodes, floor.rack_size, size)  # refuses, with the way out
     if nodes <= floor.rack_size and nodes != size and not (wishes.sized and nodes > size):
         if not wishes.protection:
-            return Plain(job.obstacle or f"it is smaller than a rack and no slice of {size}", nodes)
+            reason = f"it fits one rack but is no slice of {size} (--spares=N asks for some)"
+            return Plain(job.obstacle or reason, nodes)
         size = nodes
     if job.obstacle and not wishes.sized and (nodes % size or size > floor.rack_size):
         return Plain(job.obstacle)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,15 +12,13 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.runspec import RunSettings, RunSpec, batch_script
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.tag import JobTag
-from slurm_nvl.slurm.command import SHIM_FOLDER_VARIABLE
-from slurm_nvl.submit import components, grammar, resources
+from slurm_nvl.model.variables import outside_any_run, without_het_variables
+from slurm_nvl.submit import components, grammar, resources, stretch
 from slurm_nvl.submit.options import Option, Options, UnreadableError
 from slurm_nvl.submit.request import Request, hosts
 from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
-from slurm_nvl.submit.site import Site
+from slurm_nvl.submit.site import Floor, Site
 from slurm_nvl.submit.wishes import SubmitSettings, Wishes, read_wishes
-
-_OF_A_HETEROGENEOUS_PARENT = re.compile(r"SLURM_(.*_)?(HET|PACK)_(GROUP_[0-9]+|SIZE)")
 
 
 class Submission(NamedTuple):
@@ -56,7 +53,7 @@ def prepare(request: Request, site: Site, settings: SubmitSettings, run: RunSett
     obstacle = untouchable or _why_unsupervised(options, wishes)
     shape = decide(Job(nodes, wishes, obstacle, bool(untouchable), named, excluded), site)
     if isinstance(shape, Sliced):
-        return _sliced(request, wishes, shape, demand, settings, run)
+        return _sliced(request, wishes, shape, demand, site.floor, settings, run)
     if not demand.nodes and shape.segment == nodes and not wishes.sized:
         shape = shape._replace(segment=0)  # Slurm may well use more nodes than the fewest that would do
     return _plain(request, wishes, shape, 0 if demand.nodes else nodes)
@@ -131,6 +128,7 @@ def _sliced(
     wishes: Wishes,
     shape: Sliced,
     demand: resources.Demand,
+    floor: Floor,
     settings: SubmitSettings,
     run: RunSettings,
 ) -> Submission:
@@ -155,12 +153,19 @@ def _sliced(
         Option("comment", tag.attach(options.get("comment"))),
     )
 
-    # The components spell out what the SBATCH_* variables said, so only the script gets to see them.
     environ = _without_parent_run(request.environ)
+    environ.pop("SLURM_RESTART_COUNT", None)  # a parent job's; Slurm overwrites it only at a requeue
+    # The components spell out what the SBATCH_* variables said, so only the script gets to see them.
     withheld = {name: environ.pop(name) for name in grammar.VARIABLES if name in environ}
     exported = options.get("export").split(",") if options.get("export") else ["ALL"]
     everything = "ALL" in map(str.upper, exported) and "export-file" not in options
     restored = {name: value for name, value in withheld.items() if everything or name in exported}
+
+    one_slice = [str(components.nodes_option(plan)), *components.slice_options(common)]
+    longer = stretch.waiting_limit(plan, options, one_slice, floor, environ) if settings.stretch_time else 0
+    limit = str(stretch.own_limit(options, floor)) if longer else ""
+    if limit:
+        common = common.plus(Option("time", limit))  # or the last slice would keep the longer one
 
     spec = RunSpec(
         plan=plan,
@@ -172,20 +177,21 @@ def _sliced(
         max_recoveries=wishes.max_recoveries,
         requeue=wishes.requeue,
         anchored=bool(anchor),
+        time_limit=limit,
         signal=options.get("signal"),
         swap_signal=wishes.swap_signal,
         watchdog_seconds=wishes.watchdog_seconds,
         environment={**restored, **resources.plain_environment(options, demand, plan.nodes)},
-        slice_options=components.follower_options(common),
+        slice_options=components.slice_options(common),
         required_nodes=hostlist.compress(node for nodes in shape.required for node in nodes),
         settings=run,
     )
     return Submission(
-        components.command_line(components.components(common, shape, anchor)),
+        components.command_line(components.components(common, shape, anchor, longer)),
         environ,
         os.fsencode(batch_script(spec, runtime.command())),
         [plan.size] * plan.count,
-        _describe(plan),
+        _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(limit),
     )
 
 
@@ -201,8 +207,4 @@ def _describe(plan: SlicePlan) -> str:
 
 def _without_parent_run(environ: Mapping[str, str]) -> dict[str, str]:
     """The environment, less what would tie the new job to the job that submits it."""
-    kept = {name: value for name, value in environ.items() if not _OF_A_HETEROGENEOUS_PARENT.fullmatch(name)}
-    if shims := kept.pop(SHIM_FOLDER_VARIABLE, None):
-        folders = kept.get("PATH", "").split(os.pathsep)
-        kept["PATH"] = os.pathsep.join(folder for folder in folders if folder != shims)
-    return kept
+    return outside_any_run(without_het_variables(environ))

@@ -25,6 +25,7 @@ class SubmitSettings:
     recovery: Recovery = "restart"
     max_recoveries: int = 20
     anchor_partition: str = ""  # a CPU partition for a small first component, so every rack can be let go
+    stretch_time: bool = True  # a short job waits with a longer time limit, so that it does not starve
 
     def __post_init__(self) -> None:
         if self.slice_size < 1:

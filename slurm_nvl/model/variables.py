@@ -1,0 +1,24 @@
+"""The environment variables that tie a process to a run, or to a heterogeneous job."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+# Listed by name: NVL_CONFIG is the user's, and training frameworks have NVL_* variables of their own.
+_OF_A_RUN = re.compile("NVL_(AGENT|ATTEMPT|GENERATION|MEMBERSHIP|PROGRESS_FILE|RUN|SHIMS|SLICE_SIZE)")
+_OF_A_COMPONENT = re.compile(r"SLURM_(.*_)?(HET|PACK)_(GROUP_[0-9]+|SIZE)")
+
+
+def without_het_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not _OF_A_COMPONENT.fullmatch(name)}
+
+
+def outside_any_run(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without what a run has added, for a job that is submitted from inside one."""
+    outside = {name: value for name, value in environment.items() if not _OF_A_RUN.fullmatch(name)}
+    if (shims := environment.get("NVL_SHIMS")) and "PATH" in outside:
+        folders = outside["PATH"].split(os.pathsep)
+        outside["PATH"] = os.pathsep.join(folder for folder in folders if folder != shims)
+    return outside
