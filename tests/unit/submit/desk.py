@@ -1,0 +1,50 @@
+"""A cluster on paper, and a way to submit to it without Slurm."""
+
+import os
+import shlex
+from typing import NamedTuple
+
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.model.runspec import RunSettings, spec_in
+from slurm_nvl.submit.options import Options, parse_words
+from slurm_nvl.submit.request import parse_command_line, read_request
+from slurm_nvl.submit.site import Floor
+from slurm_nvl.submit.submission import prepare
+from slurm_nvl.submit.wishes import SubmitSettings
+
+
+class PaperSite(NamedTuple):
+    floor: Floor
+
+    def gpus_in_a_node(self):
+        return 4
+
+
+def site_of(*sizes):
+    racks = (
+        Rack(f"r{rack}", tuple(f"r{rack}n{tray:02}" for tray in range(1, size + 1)))
+        for rack, size in enumerate(sizes, start=1)
+    )
+    return PaperSite(Floor(max(sizes), tuple(racks)))
+
+
+FOUR_RACKS = site_of(18, 18, 18, 18)
+
+
+def submission(line, site=FOUR_RACKS, environ=None, **settings):
+    environ = {"PATH": "/nowhere", **(environ or {})}
+    request = read_request(parse_command_line(shlex.split(line), environ), environ)
+    return prepare(request, site, SubmitSettings(**settings), RunSettings())
+
+
+def parts(submitted):
+    """Each component's options, as a dictionary."""
+    found, rest = [], [":", *submitted.argv[1:]]
+    while rest[:1] == [":"]:
+        options, _, rest = parse_words(rest[1:], lambda name, word: False)
+        found.append(dict(iter(Options(options))))
+    return found
+
+
+def spec(submitted):
+    return spec_in(os.fsdecode(submitted.stdin))
