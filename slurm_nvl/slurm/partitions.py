@@ -80,5 +80,5 @@ def racks_within(racks: Sequence[Rack], chosen: Sequence[Partition]) -> list[Rac
 def gpus_in_a_node(chosen: Sequence[Partition], cluster: str = "") -> int:
     """The most GPUs that a node of those partitions has."""
     names = ",".join(partition.name for partition in chosen)
-    text = run(["sinfo", *_on(cluster), "--all", "--exact", "--noheader", f"--partition={names}", "-o", "%G"])
+    text = run(["sinfo", *_on(cluster), "--exact", "--noheader", f"--partition={names}", "-o", "%G"])
     return max((sum(map(int, _GPUS.findall(line.strip()))) for line in text.splitlines()), default=0)

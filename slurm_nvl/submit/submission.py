@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_nvl import runtime
 from slurm_nvl.errors import NvlError, UsageError
@@ -97,8 +98,8 @@ def _plain(request: Request, wishes: Wishes, shape: Plain, implied_nodes: int) -
     if shape.segment and ("segment" not in options or "slice-size" in options):
         added.append(Option("segment", str(shape.segment)))
         added += [Option("nodes", str(implied_nodes))] if implied_nodes else []
-    if wishes.preemptible or wishes.checkpoint_interval:
-        tag = JobTag(preemptible=wishes.preemptible, checkpoint_interval=wishes.checkpoint_interval)
+    if wishes.preemptible or wishes.checkpoint_interval or shape.slices > 1:
+        tag = _tag(options, wishes, segment=shape.segment)
         added.append(Option("comment", tag.attach(options.get("comment"))))
     if wishes.preemptible and "requeue" not in options:
         added.append(Option("requeue"))
@@ -134,15 +135,15 @@ def _sliced(
 ) -> Submission:
     options, plan = request.options, shape.plan
     anchor = settings.anchor_partition
-    tag = JobTag(
+    tag = _tag(
+        options,
+        wishes,
         slices=plan.count,
         size=plan.size,
         spares=plan.spares,
         min_spares=plan.min_spares,
         supervised=True,
         anchored=bool(anchor),
-        preemptible=wishes.preemptible,
-        checkpoint_interval=wishes.checkpoint_interval,
     )
     per_node = resources.per_node_options(options, demand, plan.nodes)
     if "/" in options.get("exclude"):  # a follower is submitted later, and from elsewhere
@@ -192,6 +193,16 @@ def _sliced(
         os.fsencode(batch_script(spec, runtime.command())),
         [plan.size] * plan.count,
         _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(limit),
+    )
+
+
+def _tag(options: Options, wishes: Wishes, **shape: Any) -> JobTag:
+    signal = options.get("signal")
+    return JobTag(
+        preemptible=wishes.preemptible,
+        checkpoint_interval=wishes.checkpoint_interval,
+        signal=signal if re.fullmatch(r"[\w:@]+", signal) else "",
+        **shape,
     )
 
 

@@ -80,7 +80,8 @@ def test_a_wish_that_cannot_be_met_is_a_warning():
 
 def test_recovery_off_is_a_job_of_segments():
     submitted = submission("-N32 --recovery=off job.sh")
-    assert (submitted.argv, submitted.slices) == (["sbatch", "-N32", "--segment=16", "job.sh"], [16, 16])
+    assert submitted.argv == ["sbatch", "-N32", "--segment=16", "--comment=[nvl:1 segment=16]", "job.sh"]
+    assert submitted.slices == [16, 16]
 
 
 def test_recovery_off_keeps_slices_where_names_would_interleave_the_ranks():
@@ -90,10 +91,12 @@ def test_recovery_off_keeps_slices_where_names_would_interleave_the_ranks():
 
 
 def test_a_small_job_can_be_preemptible():
-    (job,) = parts(submission("-N2 --preemptible --checkpoint-interval=10m --comment=mine job.sh"))
+    (job,) = parts(
+        submission("-N2 --preemptible --checkpoint-interval=10m --signal=B:USR1@9 --comment=mine job.sh")
+    )
     comment, tag = split_comment(job["comment"])
     assert (comment, tag.preemptible, tag.checkpoint_interval, tag.supervised) == ("mine", True, 600, False)
-    assert "requeue" in job
+    assert "requeue" in job and tag.signal == "B:USR1@9"
 
 
 def test_spares_shrink_where_they_would_take_a_later_slices_place():
