@@ -25,6 +25,7 @@ MailProg=/bin/true
 ReturnToService=1
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=1024
+GresTypes=gpu
 Include /etc/slurm/{job_id_file}
 # A reset changes that file under the running nodes.
 DebugFlags=NO_CONF_HASH
@@ -37,7 +38,6 @@ TaskPlugin=task/none
 
 _STOCK = """\
 SelectType=select/cons_tres
-GresTypes=gpu
 SchedulerParameters=bf_interval=1,batch_sched_delay=0
 """
 

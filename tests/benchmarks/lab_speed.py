@@ -48,8 +48,8 @@ def measure(settings):
     finally:
         lab.stop()
     print(
-        f"{len(lab.nodes)} nodes: start {start:.1f} s, reset {reset:.1f} s, after a crash {after_crash:.1f} s, "
-        f"idle {idle:.1%} of a core, {memory:.0f} MB"
+        f"{len(lab.nodes)} nodes: start {start:.1f} s, reset {reset:.1f} s, "
+        f"after a crash {after_crash:.1f} s, idle {idle:.1%} of a core, {memory:.0f} MB"
     )
 
 
