@@ -1,0 +1,72 @@
+"""`nvl topology check`: the file on its own, against the inventory, and against the controller."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Sequence
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import read_bytes
+from slurm_nvl.slurm.command import SlurmError, SlurmMissingError
+from slurm_nvl.topology import drift, installed
+from slurm_nvl.topology.findings import Finding, faults, worst_first
+from slurm_nvl.topology.generate import generate
+from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.lint import lint
+from slurm_nvl.topology.slurm_file import TopologyFile
+from slurm_nvl.topology.sources import Source
+
+
+def check(path: str, sources: Sequence[Source], site: Site, ask_controller: bool) -> list[Finding]:
+    findings = _encoding(path) + _hidden(path, site)
+    try:
+        file = installed.read(path)
+    except NvlError as error:
+        return [*findings, Finding("fatal", str(error))]
+    findings += lint(file, site)
+    if sources:
+        findings += _against_inventory(file, sources, site)
+    if ask_controller:
+        findings += _against_controller(file, site)
+    if site.is_assumed:
+        findings.append(
+            Finding("note", f"checked for Slurm {site.release}. Give yours with --slurm-version.")
+        )
+    return worst_first(findings)
+
+
+def _encoding(path: str) -> list[Finding]:
+    """We read a file however it was saved. Slurm does not."""
+    data = read_bytes(path)
+    has_mark = data.startswith(codecs.BOM_UTF8) and installed.form_by_name(path) != "yaml"
+    if has_mark or b"\0" in data:
+        return [Finding("fatal", f"{path} is UTF-16, or has a byte order mark.\nSave it as plain UTF-8.")]
+    return []
+
+
+def _hidden(path: str, site: Site) -> list[Finding]:
+    in_use = installed.path_of(site, installed.form_in_use(site))
+    is_installed_conf = os.path.realpath(path) == os.path.realpath(installed.path_of(site, "conf"))
+    if is_installed_conf and in_use.endswith(".yaml"):
+        return [Finding("silent", f"{path} is not read while {in_use} exists.")]
+    return []
+
+
+def _against_inventory(file: TopologyFile, sources: Sequence[Source], site: Site) -> list[Finding]:
+    try:
+        wanted = generate(sources, site, "conf", previous=file)
+    except NvlError as error:
+        return [Finding("problem", str(error))]
+    return faults(wanted.findings) + drift.between(
+        wanted.layout.topology, "the inventory", file.main, file.path
+    )
+
+
+def _against_controller(file: TopologyFile, site: Site) -> list[Finding]:
+    try:
+        return drift.from_controller(file.main, file.path, installed.loaded(file), site.conf)
+    except SlurmMissingError:
+        return [Finding("note", "there is no Slurm here, so no controller was asked.")]
+    except SlurmError as error:
+        return [Finding("problem", f"slurmctld's topology is unknown. {error}")]

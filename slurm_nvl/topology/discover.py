@@ -1,0 +1,91 @@
+"""`nvl topology discover`: ask each node for its NVLink domain, through Slurm."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model.hostlist import natural_key
+from slurm_nvl.slurm import cluster
+from slurm_nvl.slurm.topology import Host, hosts, run_on
+from slurm_nvl.topology.findings import Finding, listed
+from slurm_nvl.topology.readers import nvidia_smi
+from slurm_nvl.topology.readers.nvidia_smi import Report
+from slurm_nvl.topology.sources import Source
+
+# nvidia-smi explains a failure on its standard output, which a failed srun would not hand over.
+_QUERY = ["/bin/sh", "-c", "nvidia-smi -q -x 2>&1; exit 0"]
+_AT_ONCE = 32
+_UNREACHABLE = {"not_responding", "powered_down", "powering_up", "powering_down", "future"}
+_HARMLESS_FLAGS = {"cloud", "dynamic_norm", "dynamic_future", "planned"}
+
+
+class Answer(NamedTuple):
+    """A row of the inventory that `discover` writes. `note` says why a node could not tell."""
+
+    node: str
+    cluster_uuid: str
+    clique_id: str
+    tray: str
+    current_block: str
+    note: str
+
+
+def find_hosts(names: Sequence[str]) -> list[Host]:
+    known = hosts()
+    if strangers := set(names) - known.keys():
+        raise NvlError(f"Slurm has no node {listed(strangers)}.")
+    return [known[name] for name in sorted(set(names) or known, key=natural_key)]
+
+
+def ask_all(targets: Sequence[Host], allocate: bool, timeout: int) -> Iterator[Answer]:
+    """One srun for each node: a step over many fails as a whole when one of them is dead."""
+    blocks = {node: rack.name for rack in cluster.racks() for node in rack.nodes}
+    gres_tells = any(host.has_gpus for host in targets)
+
+    def answer(host: Host) -> Answer:
+        is_plain = gres_tells and not host.has_gpus and host.name not in blocks
+        report = Report() if is_plain else _ask(host, allocate, timeout)
+        return Answer(host.name, *report[:3], blocks.get(host.name, ""), report.trouble)
+
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        yield from pool.map(answer, targets)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def obstacle(host: Host, allocate: bool) -> str | None:
+    """A job is sent only to an idle node: on any other it would wait, or preempt someone."""
+    is_idle = host.state - _HARMLESS_FLAGS == {"idle"}
+    if host.state & _UNREACHABLE or (allocate and not is_idle):
+        return f"Slurm shows it as {'+'.join(sorted(host.state))}"
+    return None
+
+
+def _ask(host: Host, allocate: bool, timeout: int) -> Report:
+    if trouble := obstacle(host, allocate):
+        return Report(trouble=trouble)
+    try:
+        return nvidia_smi.parse(run_on(host, _QUERY, allocate, timeout), Source(host.name))
+    except NvlError as error:
+        return Report(trouble=str(error).partition("\n")[0].rstrip("."))
+
+
+def silent_nodes(answers: Iterable[Answer]) -> list[Finding]:
+    cases = defaultdict(list)
+    for answer in answers:
+        if answer.note:
+            cases[answer.note].append(answer.node)
+    return [Finding("problem", f"{listed(nodes)}: no answer, as {why}.") for why, nodes in cases.items()]
+
+
+def as_csv(answers: Iterable[Answer]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([Answer._fields, *answers])
+    return text.getvalue()

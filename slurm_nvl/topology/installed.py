@@ -1,0 +1,115 @@
+"""What this machine and its controller hold: slurm.conf, the topology file, the loaded blocks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Sequence
+
+from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.files import read_text, write_atomically
+from slurm_nvl.settings import slurm_folder
+from slurm_nvl.slurm import cluster
+from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmError
+from slurm_nvl.slurm.conf_file import read_slurm_conf
+from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE, describe_loaded, reads_yaml
+from slurm_nvl.topology import slurm_file
+from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.slurm_file import BlockTopology, Form, TopologyFile
+from slurm_nvl.topology.sources import HEAD, MAX_FILE_BYTES, Source
+
+
+def find_site(release: Release | None, slurm_conf: str | None, rack_size: int | None, form: Form) -> Site:
+    """What is not given comes from this machine. With no Slurm, the file is made to load on every release."""
+    local = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
+    conf = read_slurm_conf(slurm_conf or local) if slurm_conf or os.path.exists(local) else None
+    try:
+        return Site(release or cluster.release(), conf, rack_size)
+    except SlurmError:
+        return Site(FLEXIBLE_RELEASE if form == "yaml" else OLDEST_RELEASE, conf, rack_size, is_assumed=True)
+
+
+def path_of(site: Site, form: Form) -> str:
+    return os.path.join(os.path.dirname(site.conf.path) if site.conf else slurm_folder(), f"topology.{form}")
+
+
+def form_in_use(site: Site) -> Form:
+    """topology.yaml hides topology.conf from a release that reads it."""
+    is_read = reads_yaml(site.release) or site.is_assumed
+    return "yaml" if is_read and os.path.exists(path_of(site, "yaml")) else "conf"
+
+
+def form_by_name(path: str) -> Form | None:
+    forms: dict[str, Form] = {".conf": "conf", ".yaml": "yaml", ".yml": "yaml"}
+    return forms.get(os.path.splitext(path)[1].lower())
+
+
+def form_of_file(path: str) -> Form | None:
+    """Which of Slurm's two files this is, if it is either."""
+    if not os.path.isfile(path):
+        return None
+    if os.path.basename(path) in ("topology.conf", "topology.yaml"):
+        return form_by_name(path)
+    form = slurm_file.form_of(read_text(path, MAX_FILE_BYTES)[:HEAD])
+    return None if form == "scontrol" else form
+
+
+def read(path: str) -> TopologyFile:
+    text = read_text(path)
+    return slurm_file.parse(text, path, slurm_file.form_of(text) or form_by_name(path) or "conf")
+
+
+def read_if_usable(path: str) -> TopologyFile | None:
+    """A file that is missing or broken can still be replaced."""
+    with contextlib.suppress(NvlError):
+        return read(path) if os.path.isfile(path) else None
+    return None
+
+
+def loaded(file: TopologyFile | None, timeout: float = TIMEOUT_SECONDS) -> BlockTopology:
+    """The controller's counterpart of the file's racks."""
+    name = file.main.name if file and file.form == "yaml" and file.topologies else None
+    return slurm_file.parse(describe_loaded(timeout, name), "slurmctld", "scontrol").main
+
+
+def loaded_racks() -> BlockTopology:
+    """The controller's racks, be they its default topology or a partition's."""
+    topology = loaded(None)
+    if not topology.blocks:
+        topology = loaded(read_if_usable(os.path.join(slurm_folder(), "topology.yaml")))
+    if not any(block.nodes for block in topology.blocks):
+        raise NvlError("slurmctld has no blocks.\nName an inventory to draw, or `nvl topology apply` one.")
+    return topology
+
+
+def controller_release() -> Release:
+    return Release.parse(cluster.config().get("SLURM_VERSION", ""))
+
+
+def refuse_overwriting(path: str, sources: Sequence[Source]) -> None:
+    inventories = (source.path for source in sources if not source.slurm_file)
+    if os.path.isfile(path) and os.path.realpath(path) in map(os.path.realpath, inventories):
+        raise UsageError(f"{path} is an inventory, and would be lost.\nGive -o another file.")
+
+
+def replace(path: str, content: str | bytes) -> None:
+    """Replace a file in one step. slurmctld must still be able to read it, so owner, mode and links stay."""
+    if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
+        with open(path, "wb") as device:
+            device.write(content.encode() if isinstance(content, str) else content)
+        return
+    target = os.path.realpath(path) if os.path.islink(path) else path
+    if not os.path.exists(target):
+        write_atomically(target, content)
+        return
+    model, draft = os.stat(target), f"{target}.{os.getpid()}.new"
+    write_atomically(draft, content, stat.S_IMODE(model.st_mode))
+    try:
+        with contextlib.suppress(PermissionError):
+            os.chown(draft, model.st_uid, model.st_gid)
+        os.replace(draft, target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)

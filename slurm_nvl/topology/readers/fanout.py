@@ -1,0 +1,73 @@
+"""Output gathered from many nodes: pdsh, clush, dshbak, and `host: uuid` lines."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from slurm_nvl.topology.readers import nvidia_smi
+from slurm_nvl.topology.readers.nvidia_smi import UUID, Reading
+from slurm_nvl.topology.sources import HEAD, Source
+
+_HOSTS = r"\w[\w.,\[\]-]{0,5000}"
+_BANNER = re.compile(rf"^-{{5,}}\n({_HOSTS})(?: \(\d+\))?[ \t]*\n-{{5,}}$", re.MULTILINE)
+_PREFIXED = re.compile(rf"^[ \t]*({_HOSTS})[ \t]*: ?(.*)$", re.MULTILINE)
+_TOOL_ERROR = re.compile(rf"^(?:pdsh@\S+|clush): ({_HOSTS})(?: \(\d+\))?: (.*)$", re.MULTILINE)
+_HOST_AND_UUID = re.compile(
+    rf"^[ \t]*[\"']?({_HOSTS}?)[\"']?[ \t:,;=]+[\"']?{UUID.pattern}[\"']?[ \t]*(?:#.*)?$", re.I | re.M
+)
+_PREFIXED_OUTPUT = re.compile(
+    rf"^{_HOSTS}: +(?:<nvidia_smi_log|=+NVSMI LOG|Cluster ?UUID *:|.*fabric\.clusterUuid|{UUID.pattern})",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FIELD_NAMES = ("clusteruuid", "uuid")
+
+
+def is_output(text: str) -> bool:
+    head = text[:HEAD]
+    first = _PREFIXED_OUTPUT.search(head)
+    return bool(_BANNER.search(head) or (first and first[0].partition(":")[0].lower() not in _FIELD_NAMES))
+
+
+def is_uuid_list(text: str) -> bool:
+    return bool(_HOST_AND_UUID.search(text[:HEAD]))
+
+
+def read(text: str, source: Source) -> None:
+    for hosts, complaint in _TOOL_ERROR.findall(text):
+        source.unanswered.update(dict.fromkeys(source.hosts(hosts), f"{complaint!r:.100}"))
+    if _BANNER.search(text[:HEAD]):
+        pieces = _BANNER.split(text)
+        for hosts, output in zip(pieces[1::2], pieces[2::2], strict=True):
+            _record(hosts, _TOOL_ERROR.sub("", output), 0, source)
+        return
+    outputs, first_lines = defaultdict(list), {}
+    line, position = 1, 0
+    for match in _PREFIXED.finditer(text):
+        if match[1] not in outputs:
+            line, position = line + text.count("\n", position, match.start()), match.start()
+            first_lines[match[1]] = line
+        outputs[match[1]].append(match[2])
+    for hosts, lines in outputs.items():
+        if hosts != "clush":
+            _record(hosts, "\n".join(lines), first_lines[hosts], source)
+
+
+def _record(hosts: str, output: str, line: int, source: Source) -> None:
+    nodes = source.hosts(hosts, line)
+    bare = [UUID.fullmatch(text.strip()) for text in output.strip().split("\n")]
+    if all(bare):  # a list that names a host twice contradicts itself; that is no GPU's fault
+        for match in filter(None, bare):
+            nvidia_smi.record(nvidia_smi.judge([Reading(uuid=match[0])]), nodes, line, source)
+    else:
+        nvidia_smi.record(nvidia_smi.parse(output, source), nodes, line, source)
+
+
+def read_uuid_list(text: str, source: Source) -> None:
+    """`host uuid` or `host,uuid`, with no header."""
+    for line, content in enumerate(text.split("\n"), 1):
+        if match := _HOST_AND_UUID.match(content):
+            report = nvidia_smi.judge([Reading(uuid=match[2], clique=match[3] or "")])
+            nvidia_smi.record(report, source.hosts(match[1], line), line, source)
+        elif content.strip(" \t,;") and not content.lstrip().startswith("#") and source.claims:
+            source.problem(line, f"{content!r:.60} is not a host and a UUID, and is left out.")
