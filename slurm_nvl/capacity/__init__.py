@@ -1,0 +1,1 @@
+"""How many nodes are usable, and what spares buy: a model, a simulator and a report."""

@@ -1,0 +1,163 @@
+"""A cluster's own past, gathered for `nvl report`: outages, recoveries and defrag's bill."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from slurm_nvl.capacity import estimate
+from slurm_nvl.capacity.advice import Advice, Question, advise
+from slurm_nvl.capacity.inputs import evidence, logs, outages
+from slurm_nvl.capacity.inputs.evidence import Evidence, Request
+from slurm_nvl.capacity.runs import Recovery
+from slurm_nvl.capacity.site import CapacitySettings
+from slurm_nvl.capacity.units import DAY, HOUR, counted
+from slurm_nvl.defrag import audit
+from slurm_nvl.defrag import settings as defrag_settings
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model.events import Event
+from slurm_nvl.settings import load_section
+
+DEFAULT_DAYS = 90.0
+RUNGS = ("swap", "move", "requeue")
+
+
+class Eviction(NamedTuple):
+    time: float
+    victim: str
+    user: str
+    name: str
+    served: int
+    gpu_hours: float
+
+
+@dataclass(frozen=True)
+class SpareAccount:
+    """What spares cost and what they saved, in GPU-hours."""
+
+    held_gpu_hours: float
+    share_of_allocations: float
+    saved_gpu_hours: float  # against a stock requeue that finds nodes at once: the least that they saved
+    break_even_wait_hours: float | None  # how long such a requeue must queue for the spares to pay
+
+
+@dataclass(frozen=True)
+class History:
+    start: float
+    end: float
+    advice: Advice
+    logs: logs.RunLogs
+    evictions: Sequence[Eviction]
+    costs: CapacitySettings
+    gaps: Sequence[str]  # the sources that could not be read, and why
+
+    def median_seconds(self, rung: str) -> float | None:
+        times = [one.seconds for one in self.logs.recoveries if one.rung == rung and one.seconds is not None]
+        return statistics.median(times) if times else None
+
+    @property
+    def spares(self) -> SpareAccount:
+        costs, runs = self.costs, self.logs.runs
+        gpu_hours = costs.gpus_per_node / HOUR
+        held, active = sum(run.spare_seconds for run in runs), sum(run.active_seconds for run in runs)
+        stock = costs.stock_notice_seconds + costs.stock_requeue_seconds
+        swaps = _interruptions(one for one in self.logs.recoveries if one.rung == "swap")
+        saved = sum(nodes * max(0.0, stock - max(seconds, costs.swap_seconds)) for nodes, seconds in swaps)
+        spared = sum(nodes for nodes, _ in swaps)
+        return SpareAccount(
+            held * gpu_hours,
+            held / (held + active) if held else 0.0,
+            saved * gpu_hours,
+            max(0.0, held - saved) / spared / HOUR if spared else None,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        rungs = Counter(one.rung for one in self.logs.recoveries)
+        return {
+            "start": self.start,
+            "end": self.end,
+            "capacity": self.advice.to_dict(),
+            "runs": len(self.logs.runs),
+            "rungs": {
+                rung: {"count": rungs[rung], "median_seconds": self.median_seconds(rung)} for rung in RUNGS
+            },
+            "recoveries": [one._asdict() for one in self.logs.recoveries],
+            "spares": asdict(self.spares),
+            "defrag": {
+                "gpu_hours": sum(one.gpu_hours for one in self.evictions),
+                "evictions": [one._asdict() for one in self.evictions],
+            },
+            "assumptions": asdict(self.costs),
+            "gaps": list(self.gaps),
+        }
+
+
+def collect(request: Request, defrag_dir: str | None = None) -> History:
+    """A source that was named must be readable. One that is merely the default may be missing."""
+    now = time.time()
+    since = now - (request.days or DEFAULT_DAYS) * DAY
+    gaps: list[str] = []
+    found = logs.read(request.logs, since, now)
+    if found.unreadable:
+        gaps.append(f"{counted(found.unreadable, 'run log')} could not be read.")
+    evictions = [one for one in _evictions(_audit(defrag_dir, gaps)) if since <= one.time <= now]
+    racks = evidence.known_racks(request)
+    history = None
+    if request.faults and request.faults != evidence.LOGS:
+        history = evidence.read_history(request, racks)
+    elif not request.faults:
+        try:
+            racks = racks or outages.live_racks()
+            history = outages.from_slurm(outages.Scope((now - since) / DAY, None, racks, request.ignore))
+        except NvlError as error:
+            if not (racks or found.runs or evictions):
+                raise _nothing_to_report(error) from None
+            gaps.append("No node events: " + str(error).partition("\n")[0])
+    measured = None
+    with contextlib.suppress(estimate.NoFailuresError):
+        measured = (
+            estimate.from_history(history) if history else estimate.from_stays(found.stays, logs.SOURCE)
+        )
+    advice = advise(Evidence(evidence.site_of(request, racks, measured), measured, history), Question())
+    return History(since, now, advice, found, evictions, load_section("capacity", CapacitySettings), gaps)
+
+
+def _nothing_to_report(cause: NvlError) -> NvlError:
+    first_line = str(cause).partition("\n")[0]
+    return NvlError(
+        f"there is nothing to report on: {first_line}\n"
+        "Run this on a login node, or name files with --faults, --logs or --defrag-dir."
+    )
+
+
+def _audit(folder: str | None, gaps: list[str]) -> list[Event]:
+    if folder:
+        if events := audit.read(folder):
+            return events
+        raise NvlError(f"{folder} holds no {audit.LOG_NAME} with events in it.")
+    state_dir = defrag_settings.load().state_dir
+    try:
+        return audit.read(state_dir)
+    except NvlError as error:
+        gaps.append(f"No defrag bill: {error}")
+        return []
+
+
+def _evictions(events: Iterable[Event]) -> Iterator[Eviction]:
+    for event in events:
+        cost = event.details.get("cost_gpu_hours")
+        if event.kind == "evict" and isinstance(cost, int | float) and 0 <= cost < math.inf:
+            victim, user, name = (str(event.details.get(key, "")) for key in ("victim", "user", "name"))
+            yield Eviction(event.time, victim, user, name, event.job, cost)
+
+
+def _interruptions(swaps: Iterable[Recovery]) -> list[tuple[int, float]]:
+    """(job's nodes, seconds) for each stop: two nodes swapped in one stop spare the job one requeue."""
+    stops = {(one.job, one.stop): (one.job_nodes, one.seconds) for one in swaps if one.seconds is not None}
+    return list(stops.values())

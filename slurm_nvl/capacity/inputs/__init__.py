@@ -1,0 +1,1 @@
+"""Jobs and faults as sites have them: from Slurm, from logs and from files."""

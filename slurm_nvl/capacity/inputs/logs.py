@@ -1,0 +1,87 @@
+"""Finding the event logs that runs leave in their owners' folders."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import pwd
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from slurm_nvl.capacity.runs import Recovery, RunRecord, Stay, digest
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import MEGABYTE, decode
+from slurm_nvl.model.events import LOG_NAME, Event, parse_events
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.settings import load_section
+from slurm_nvl.slurm import accounting, cluster
+from slurm_nvl.slurm.command import SlurmError
+
+SOURCE = "nvl's run logs"
+_MAX_BYTES = 16 * MEGABYTE
+
+
+@dataclass(frozen=True)
+class RunLogs:
+    runs: Sequence[RunRecord] = ()
+    unreadable: int = 0
+
+    @property
+    def stays(self) -> list[Stay]:
+        return [stay for run in self.runs for stay in run.stays]
+
+    @property
+    def recoveries(self) -> list[Recovery]:
+        return sorted((one for run in self.runs for one in run.recoveries), key=lambda one: one.time)
+
+
+def read(places: Sequence[str], since: float, now: float) -> RunLogs:
+    """The runs under `places`; with none, those of every user whose folder can be read."""
+    name, running = "*", set()
+    with contextlib.suppress(SlurmError):  # logs can be read anywhere
+        name, running = glob.escape(cluster.config()["ClusterName"]), accounting.running_jobs()
+    patterns = _under(places) if places else (f"{root}/{name}/*/{LOG_NAME}" for root in _state_dirs())
+    runs, unreadable = [], 0
+    for path in sorted({os.path.abspath(path) for pattern in patterns for path in glob.glob(pattern)}):
+        events = _events(path)
+        if events is None:
+            unreadable += 1
+        elif events:
+            until = now if events[-1].job in running else min(now, events[-1].time)
+            if (run := digest(events, since, until)).stays:
+                runs.append(run)
+    return RunLogs(runs, unreadable)
+
+
+def _under(places: Sequence[str]) -> Iterator[str]:
+    """A place is a log, a run's folder, a cluster's folder, or a state folder."""
+    for place in places:
+        if not os.path.exists(place):
+            raise NvlError(f"cannot read {place}: No such file or directory.")
+        if os.path.isdir(place):
+            yield from (os.path.join(glob.escape(place), *"*" * depth, LOG_NAME) for depth in range(3))
+        else:
+            yield glob.escape(place)
+
+
+def _state_dirs() -> set[str]:
+    """Patterns. A directory service may list no users but the one who asks."""
+    pattern = glob.escape(load_section("run", RunSettings).state_dir).replace("{user}", "*")
+    if not pattern.startswith("~"):
+        return {pattern}
+    homes = {os.path.expanduser("~"), *(user.pw_dir for user in pwd.getpwall())}
+    return {glob.escape(home) + pattern[1:] for home in homes}
+
+
+def _events(path: str) -> list[Event] | None:
+    """Root may be the reader, so nothing but a plain file of a sane size is read."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log:
+            about = os.fstat(log.fileno())
+            if stat.S_ISREG(about.st_mode) and about.st_size <= _MAX_BYTES:
+                return list(parse_events(decode(log.read(_MAX_BYTES)).split("\n")))
+    except (OSError, RecursionError, OverflowError, AttributeError):
+        pass
+    return None

@@ -1,0 +1,88 @@
+"""What a table's columns mean, whichever of their usual names and units they go by."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from slurm_nvl import tables
+from slurm_nvl.capacity.inputs import values
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import MEGABYTE
+
+Value = TypeVar("Value")
+Names = Mapping[str, Sequence[str]]  # our name for a column, and the headers that mean it, best first
+
+MAX_BYTES = 256 * MEGABYTE
+
+
+class Column(NamedTuple):
+    position: int
+    header: str
+    unit: float  # from a header such as runtime_hours
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    source: str
+    line: int
+    cells: Sequence[str]
+    columns: Mapping[str, Column]
+
+    def text(self, name: str) -> str:
+        column = self.columns.get(name)
+        return self.cells[column.position].strip() if column else ""
+
+    def has(self, name: str) -> bool:
+        return not values.is_absent(self.text(name))
+
+    def parse(self, name: str, parser: Callable[[str], Value]) -> Value:
+        try:
+            return parser(self.text(name))
+        except ValueError as wanted:
+            header = self.columns[name].header
+            raise self.error(f"{header} must be {wanted}, not {self.text(name)!r:.60}.") from None
+
+    def moment(self, name: str) -> float:
+        return self.parse(name, lambda text: values.moment(text, self.columns[name].unit))
+
+    def duration(self, name: str) -> float:
+        return self.parse(name, lambda text: values.duration(text, self.columns[name].unit))
+
+    def error(self, message: str) -> NvlError:
+        return NvlError(f"{self.source}, line {self.line}: {message}")
+
+
+def from_records(records: Iterable[Mapping[str, str]], source: str, names: Names) -> Iterator[Row]:
+    columns: dict[tuple[str, ...], dict[str, Column]] = {}
+    for line, record in enumerate(records, 1):
+        headers = tuple(record)
+        if headers not in columns:
+            columns[headers] = _match(headers, names)
+        yield Row(source, line, list(record.values()), columns[headers])
+
+
+def from_text(text: str, source: str, names: Names, required: Sequence[Sequence[str]]) -> Iterator[Row]:
+    """The rows under the first line that has one column of each group in `required`."""
+    for header in tables.headers(text):
+        columns = _match(header.cells, names)
+        if all(any(name in columns for name in group) for group in required):
+            return (Row(source, line, cells, columns) for line, cells in tables.rows(text, header, source))
+    wanted = ", ".join(" or ".join(group) for group in required)
+    raise NvlError(f"{source} has no header with the columns that are needed.\nIt needs: {wanted}.")
+
+
+def _match(headers: Sequence[str], names: Names) -> dict[str, Column]:
+    found: dict[str, Column] = {}
+    for position, header in enumerate(headers):
+        words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower())
+        unit = values.UNITS[words.pop()] if len(words) > 1 and words[-1] in values.UNITS else 1.0
+        key = "".join(words)
+        found.setdefault(key, Column(position, header.strip(), 60.0 if key == "timelimitraw" else unit))
+    return {
+        name: found[key]
+        for name, keys in names.items()
+        if (key := next((key for key in keys if key in found), ""))
+    }

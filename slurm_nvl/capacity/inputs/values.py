@@ -1,0 +1,135 @@
+"""Numbers, durations and times, as Slurm prints them and as people type them.
+
+Each parser raises ValueError with the kind of value that it wanted.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from datetime import datetime, timedelta, timezone
+
+from slurm_nvl.capacity.units import DAY, HOUR, MINUTE
+
+UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+}
+_ABSENT = {"", "-", "unknown", "none", "null", "n/a", "na", "nan", "unlimited", "partition_limit", "invalid"}
+_TRUTHS = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "y": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "n": False,
+}
+_LARGEST = 1e11  # as seconds since 1970, the year 5138: more is milliseconds, or a mistake
+
+_GROUPED = re.compile(r"[1-9]\d{0,2}([, '\u00a0\u202f\u2019])\d{3}(?:\1\d{3})*(?:\.\d+)?")
+_GROUPED_WITH_POINTS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3}){2,}")
+_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
+_WITH_UNIT = re.compile(r"([\d.,]+) ?([a-z]+) ?")
+_MOMENT = re.compile(
+    r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:(?:T|,? +)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([AP]M)?)?"
+    r" ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?",
+    re.IGNORECASE,
+)
+
+
+def is_absent(text: str) -> bool:
+    return text.lower() in _ABSENT
+
+
+def number(text: str) -> float:
+    """0 or more. A comma before exactly three digits groups thousands; any other is a decimal point."""
+    try:
+        value = float(text)
+    except ValueError:
+        if grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        elif _GROUPED_WITH_POINTS.fullmatch(text):
+            text = text.replace(".", "")
+        try:
+            value = float(re.sub(r"\s", "", text).replace(",", "."))
+        except ValueError:
+            value = math.nan
+    if not 0 <= value < _LARGEST:
+        raise ValueError("a number from 0 to 10^11")
+    return value
+
+
+def share(text: str) -> float:
+    """0.02 or 2%."""
+    return number(text[:-1].strip()) / 100 if text.endswith("%") else number(text)
+
+
+def count(text: str) -> int:
+    value = number(text[:-1]) * 1024 if text.endswith("K") else number(text)  # sacct shortens 2048 to 2K
+    if value != int(value) and not text.endswith("K"):
+        raise ValueError("a whole number")
+    return round(value)
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise ValueError("yes or no")
+    return _TRUTHS[text.lower()]
+
+
+def duration(text: str, unit: float | None = 1.0) -> float:
+    """Seconds, from 1-12:00:00, 90:00, 36h, 1h30m, or a bare number of `unit`."""
+    try:
+        if re.fullmatch(r"\d+-\d\d?", text):  # Slurm's days-hours
+            text += ":00"
+        if clock := _CLOCK.fullmatch(text):
+            days, hours, minutes, seconds = clock.groups()
+            if days and hours is None:  # Slurm's days-hours:minutes
+                hours, minutes, seconds = minutes, seconds, "0"
+            return (
+                number(days or "0") * DAY
+                + number(hours or "0") * HOUR
+                + int(minutes) * MINUTE
+                + float(seconds)
+            )
+        if len(text) < 40 and text[-1:].isalpha() and not _WITH_UNIT.sub("", text.lower()):
+            return sum(number(amount) * UNITS[name] for amount, name in _WITH_UNIT.findall(text.lower()))
+        if unit is not None:
+            return number(text) * unit
+    except (KeyError, ValueError, OverflowError):
+        pass
+    raise ValueError("a duration such as 90s, 36h, 10d or 1-12:00:00")
+
+
+def moment(text: str, unit: float = 1.0) -> float:
+    """Seconds since 1970, from a date (in local time unless it says otherwise) or a number of `unit`."""
+    wanted = "a time such as 2025-03-31T14:00:00, or a number of seconds"
+    match = _MOMENT.fullmatch(text)
+    try:
+        if not match:
+            return number(text) * unit
+        first, separator, second, third, hour, minute, seconds, half, zone = match.groups()
+        if len(first) == 4:
+            year, month, day = int(first), int(second), int(third)
+        elif len(third) == 4 and separator == ".":
+            day, month, year = int(first), int(second), int(third)
+        else:
+            wanted = "a date with the year first (2025-03-31), as day and month could be either way round"
+            raise ValueError
+        hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half.upper() == "PM")
+        day_and_minute = datetime(year, month, day, hours, int(minute or 0), tzinfo=_zone(zone))
+        return day_and_minute.timestamp() + number((seconds or "0").replace(",", "."))
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(wanted) from None
+
+
+def _zone(text: str | None) -> timezone | None:
+    if not text:
+        return None
+    digits = text[1:].replace(":", "") if text[0] in "+-" else "00"
+    offset = timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0))
+    return timezone(-offset if text[0] == "-" else offset)

@@ -1,0 +1,1 @@
+"""One self-contained HTML page, and the SVG plots in it."""

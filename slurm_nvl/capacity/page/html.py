@@ -1,0 +1,69 @@
+"""A page that needs no other file and runs no script. It is built as a tree, so text stays text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, tostring
+
+from slurm_nvl import __version__
+from slurm_nvl.capacity.page.document import Figure, Note, Part, Section, Table
+from slurm_nvl.capacity.page.svg import add
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_STYLE = """
+body { margin: 0 auto; padding: 2rem 1rem; max-width: 56rem; background: #fff; color: #1f2328;
+       font: 16px/1.5 system-ui, sans-serif; overflow-wrap: anywhere }
+h1 { margin: 0; font-size: 1.8rem }
+h2 { margin: 2.5rem 0 .5rem; padding-bottom: .2rem; font-size: 1.25rem; border-bottom: 1px solid #d1d9e0 }
+.note, figcaption, footer { color: #59636e; font-size: .875rem }
+footer { margin-top: 3rem }
+figure, .table { margin: 1rem 0; overflow-x: auto }
+svg { display: block; width: 100%; min-width: 36rem; height: auto }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem .7rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #e6eaef }
+th { vertical-align: bottom; border-color: #818b98 }
+.text { text-align: left; max-width: 22rem; overflow: hidden; text-overflow: ellipsis }
+.marked { background: #e7f3fb; font-weight: 600 }
+"""
+
+
+def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
+    page = Element("html", lang="en")
+    head, body = add(page, "head"), add(page, "body")
+    add(head, "meta", charset="utf-8")
+    add(head, "meta", http_equiv="Content-Security-Policy", content=_POLICY)
+    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    add(head, "title", title)
+    add(head, "style").text = _STYLE
+    add(body, "h1", title)
+    add(body, "p", subtitle, class_="note")
+    for section in sections:
+        box = add(body, "section")
+        add(box, "h2", section.title)
+        for part in section.parts:
+            _add_part(box, part)
+    add(body, "footer", f"Written by nvl {__version__}.")
+    return f"<!DOCTYPE html>\n{tostring(page, encoding='unicode', method='html')}\n"
+
+
+def _add_part(box: Element, part: Part) -> None:
+    match part:
+        case Table():
+            _add_table(add(add(box, "div", class_="table"), "table"), part)
+        case Figure():
+            figure = add(box, "figure")
+            figure.append(part.svg)
+            add(figure, "figcaption", part.caption)
+        case Note():
+            add(box, "p", part.text, class_="note")
+        case _:
+            add(box, "p", part)
+
+
+def _add_table(element: Element, table: Table) -> None:
+    for index, cells in enumerate([table.headers, *table.rows], -1):
+        row = add(element, "tr", class_="marked" if index == table.marked else None)
+        for column, cell in enumerate(cells):
+            add(
+                row, "th" if index < 0 else "td", cell, class_="text" if column < table.text_columns else None
+            )

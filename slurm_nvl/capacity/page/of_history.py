@@ -1,0 +1,153 @@
+"""A cluster's own history, in words, tables and plots."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from slurm_nvl.capacity.faults import FaultHistory, Outage
+from slurm_nvl.capacity.history import RUNGS, History
+from slurm_nvl.capacity.page import html, of_advice, plots, svg
+from slurm_nvl.capacity.page.document import Note, Part, Section, Table
+from slurm_nvl.capacity.units import HOUR, YEAR, compact, counted, spoken
+
+_MOST_ROWS = 15
+
+
+def summary(history: History) -> Section:
+    parts: list[Part] = [*_spares(history), _defrag_total(history)]
+    if not history.advice.evidence.measured:
+        parts.append("No failure was on record, so usable nodes rest on assumed rates.")
+    return Section("Summary", [*parts, *map(Note, history.gaps)])
+
+
+def page(history: History) -> str:
+    advice = history.advice
+    site, faults = advice.evidence.site, advice.evidence.history
+    period = f"from {_date(history.start)} to {_date(history.end)}"
+    return html.render(
+        "Capacity report",
+        f"{counted(site.racks, 'rack')} of {site.rack_size}, {period}",
+        [
+            summary(history),
+            *of_advice.sections(advice, plots.usable_nodes(site, advice.recommended)),
+            Section("Racks over time", _racks(faults, advice.recommended) if faults else ["No node events."]),
+            Section("Recoveries", _recoveries(history)),
+            Section("Defrag's bill", _bill(history)),
+        ],
+    )
+
+
+def _date(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def _axis(history: History, moments: Iterable[float]) -> svg.Axis:
+    """A site that is new to nvl is not shown the empty months before."""
+    span = max(60.0, 1.05 * (history.end - min(moments)))
+    return svg.Axis.times(max(history.start, history.end - span), history.end, dated=True)
+
+
+def _spares(history: History) -> list[Part]:
+    if not history.logs.runs:
+        return ["No nvl run was found. Root sees every user's; --logs names other places."]
+    account, costs = history.spares, history.costs
+    rungs = Counter(one.rung for one in history.logs.recoveries)
+    swap, move, requeue = (counted(rungs[rung], rung) for rung in RUNGS)
+    price = compact(account.held_gpu_hours * costs.price_per_gpu_hour)
+    parts: list[Part] = [
+        f"{counted(len(history.logs.runs), 'run')} needed {swap}, {move} and {requeue}.",
+        f"Spares held {compact(account.held_gpu_hours)} GPU-hours, {account.share_of_allocations:.1%} of "
+        f"what the runs were given, at a price of {price}.",
+    ]
+    if (wait := account.break_even_wait_hours) is not None:
+        stock = spoken(costs.stock_notice_seconds + costs.stock_requeue_seconds)
+        rest = f" The spares paid off if such a job would also have queued for {spoken(wait * HOUR)}." * (
+            wait > 0
+        )
+        parts.append(
+            f"Swaps saved {compact(account.saved_gpu_hours)} GPU-hours against a stock requeue of {stock} "
+            f"that finds nodes at once.{rest}"
+        )
+    return parts
+
+
+def _defrag_total(history: History) -> str:
+    evictions = history.evictions
+    if not evictions:
+        return "Defrag requeued no job."
+    total = sum(one.gpu_hours for one in evictions)
+    served = counted(len({one.served for one in evictions}), "job")
+    price = compact(total * history.costs.price_per_gpu_hour)
+    return (
+        f"Defrag made {counted(len(evictions), 'eviction')} for {served}. "
+        f"They cost {compact(total)} GPU-hours, at a price of {price}."
+    )
+
+
+def _racks(faults: FaultHistory, slice_size: int) -> list[Part]:
+    parts: list[Part] = ["The nodes' racks are unknown; --topology names them."]
+    if faults.racks:
+        axis = svg.Axis.times(faults.start, faults.end, dated=faults.start > 10 * YEAR)
+        parts = [plots.racks_over_time(faults, slice_size, axis)]
+    by_node: dict[str, list[Outage]] = defaultdict(list)
+    for outage in faults.outages:
+        by_node[outage.node].append(outage)
+    downtime = {node: sum(map(faults.downtime, outages)) for node, outages in by_node.items()}
+    rows = [
+        [node, faults.rack_of.get(node, ""), str(len(by_node[node])), spoken(downtime[node])]
+        for node in sorted(downtime, key=lambda node: -downtime[node])[:_MOST_ROWS]
+    ]
+    return [*parts, Table(["longest out of service", "rack", "outages", "for"], rows, 2)] if rows else parts
+
+
+def _recoveries(history: History) -> list[Part]:
+    recoveries = history.logs.recoveries
+    if not recoveries:
+        return ["No run had to recover."]
+    axis = _axis(history, (one.time for one in recoveries))
+    amounts = [(one.time, one.rung, 1.0) for one in recoveries]
+    medians = {rung: seconds for rung in RUNGS if (seconds := history.median_seconds(rung)) is not None}
+    took = ", ".join(f"{rung} {spoken(seconds)}" for rung, seconds in medians.items())
+    rows = [
+        [
+            _date(one.time),
+            str(one.job),
+            one.node,
+            one.cause,
+            one.rung,
+            "" if one.seconds is None else spoken(one.seconds),
+        ]
+        for one in reversed(recoveries[-_MOST_ROWS:])
+    ]
+    return [
+        *([f"The median time from noticing a fault to running again: {took}."] if took else []),
+        plots.bars_over_time("recoveries", amounts, plots.RUNG_COLOURS, axis),
+        Table(["latest", "job", "node", "cause", "answer", "took"], rows, 5),
+    ]
+
+
+def _bill(history: History) -> list[Part]:
+    evictions = history.evictions
+    if not evictions:
+        return [_defrag_total(history)]
+    amounts = [(one.time, "victims' lost work", one.gpu_hours) for one in evictions]
+    axis = _axis(history, (one.time for one in evictions))
+    by_user: dict[str, list[float]] = defaultdict(list)
+    for one in evictions:
+        by_user[one.user].append(one.gpu_hours)
+    users = sorted(by_user.items(), key=lambda item: -sum(item[1]))[:_MOST_ROWS]
+    victims = [
+        [one.victim, one.name, one.user, _date(one.time), str(one.served), compact(one.gpu_hours)]
+        for one in sorted(evictions, key=lambda one: -one.gpu_hours)[:_MOST_ROWS]
+    ]
+    return [
+        _defrag_total(history),
+        plots.bars_over_time("GPU-hours", amounts, {"victims' lost work": svg.PINK}, axis),
+        Table(
+            ["who paid", "evictions", "GPU-hours"],
+            [[user, str(len(paid)), compact(sum(paid))] for user, paid in users],
+        ),
+        Table(["costliest victims", "name", "user", "when", "for job", "GPU-hours"], victims, 4),
+    ]

@@ -1,0 +1,1 @@
+"""A replay of jobs and faults through the planners that nvl itself uses."""

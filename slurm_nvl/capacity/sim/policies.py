@@ -1,0 +1,72 @@
+"""The ways to run a cluster that the simulator compares, and what each makes of a job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from slurm_nvl.capacity.site import CapacitySettings
+from slurm_nvl.defrag.settings import DefragSettings
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES, MAX_SLICES, SlicePlan, plan_slices
+
+
+class Policy(Enum):
+    ANYWHERE = "anywhere"
+    RACKS = "racks"
+    SEGMENTS = "segments"
+    SPARES = "spares"
+    DEFRAG = "defrag"
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self]
+
+
+_TITLES = {
+    Policy.ANYWHERE: "ignore racks",
+    Policy.RACKS: "whole racks",
+    Policy.SEGMENTS: "stock segments",
+    Policy.SPARES: "slices + spares",
+    Policy.DEFRAG: "spares + defrag",
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    racks: int
+    rack_size: int
+    slice_size: int = DEFAULT_SLICE_SIZE
+    spares: int = DEFAULT_SPARES
+    hot: bool = False  # a swap costs no unsaved work
+    max_recoveries: int = 20
+    anchored: bool = False  # a run's first component is outside the racks, so any slice's rack can be let go
+    move_wait_seconds: float = RunSettings.move_wait_seconds
+    costs: CapacitySettings = field(default_factory=CapacitySettings)
+    defrag: DefragSettings = field(default_factory=DefragSettings)
+
+    def __post_init__(self) -> None:
+        plan_slices(self.slice_size, self.rack_size, self.slice_size)  # refuses a slice that fits no rack
+
+    def unit(self, policy: Policy) -> int:
+        """The nodes of a large job that must share a rack."""
+        return {Policy.ANYWHERE: 1, Policy.RACKS: self.rack_size}.get(policy, self.slice_size)
+
+
+@dataclass(frozen=True)
+class Shape:
+    plan: SlicePlan
+    supervised: bool = False
+
+
+def shape(nodes: int, policy: Policy, rules: Rules) -> Shape:
+    """A large job takes the nearest whole number of units; its run time is scaled to the same GPU-hours."""
+    if policy is Policy.ANYWHERE:
+        return Shape(SlicePlan(nodes, 1))
+    if nodes < rules.slice_size:
+        return Shape(SlicePlan(1, nodes))
+    size = rules.unit(policy)
+    count = max(1, (2 * nodes + size - 1) // (2 * size))
+    if policy in (Policy.SPARES, Policy.DEFRAG) and count <= MAX_SLICES:
+        return Shape(plan_slices(count * size, rules.rack_size, size, rules.spares), supervised=True)
+    return Shape(SlicePlan(count, size))

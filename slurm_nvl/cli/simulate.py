@@ -1,0 +1,82 @@
+"""`nvl simulate`: the same jobs and faults under each way to run the cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from slurm_nvl.capacity.inputs import values
+from slurm_nvl.capacity.jobs import MIXES
+from slurm_nvl.capacity.page import of_study
+from slurm_nvl.capacity.sim.policies import Policy
+from slurm_nvl.capacity.sim.setup import Choices, scenario
+from slurm_nvl.capacity.sim.study import run_study
+from slurm_nvl.capacity.units import MINUTE
+from slurm_nvl.cli.capacity import DAYS, duration, quantity, show, site_options, take_request
+from slurm_nvl.cli.output import console, json_option, print_json
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import write_atomically
+from slurm_nvl.model.slices import DEFAULT_SPARES
+
+_LOAD = quantity(values.share, "a share above 0 and up to 2, such as 0.8 or 80%", 1e-6, 2)
+_PRICE = quantity(values.number, "a price of 0 or more", 0)
+_POLICIES = click.Choice([policy.value for policy in Policy])
+
+
+@click.command()
+@site_options
+@click.option("--days", type=DAYS, help="How long to replay; 60, or the length of --jobs or --faults.")
+@click.option("--jobs", metavar="slurm|FILE", help="Real jobs: from sacct, its saved output, or a CSV.")
+@click.option("--mix", type=click.Choice(MIXES), help="The sizes of synthetic jobs; mixed.")
+@click.option("--load", type=_LOAD, help="The share of GPU-hours that they ask for; 80%.")
+@click.option("--policy", "policies", type=_POLICIES, multiple=True, help="Only this one; can be repeated.")
+@click.option("--slice-size", type=click.IntRange(1), metavar="N", help="16, or what fits a smaller rack.")
+@click.option(
+    "--spares", type=click.IntRange(0), default=DEFAULT_SPARES, metavar="N", help="For each slice; 2."
+)
+@click.option(
+    "--recovery", type=click.Choice(["restart", "hot"]), default="restart", help="As in nvl sbatch."
+)
+@click.option("--anchored", is_flag=True, help="Runs start outside the racks, so any rack can be let go.")
+@click.option("--checkpoint-interval", type=duration(0, MINUTE), help="For jobs that state none; 0 is never.")
+@click.option("--price", type=_PRICE, help="The price of a GPU-hour; 4.")
+@click.option("--seeds", type=click.IntRange(1, 100), default=3, metavar="N", help="How many replays; 3.")
+@click.option("--seed", type=int, default=1, metavar="N", help="The first one's seed; 1.")
+@click.option("--html", metavar="FILE", help="Also write a page with plots.")
+@json_option
+def simulate(
+    policies: tuple[str, ...], seeds: int, seed: int, html: str | None, as_json: bool, **options: Any
+) -> None:
+    """Replay jobs and faults under each policy."""
+    if html and (os.path.isdir(html) or not os.access(os.path.dirname(html) or ".", os.W_OK)):
+        raise NvlError(
+            f"cannot write {html}.\nName a file in a folder that you may write to."
+        )  # before the wait
+    chosen = [policy for policy in Policy if policy.value in policies or not policies]
+    inputs = scenario(take_request(options), Choices(**options))
+    with _progress_bar() as advance:
+        study = run_study(inputs, chosen, range(seed, seed + seeds), advance)
+    if as_json:
+        print_json(study.to_dict())
+    else:
+        show(of_study.sections(study))
+    if html:
+        write_atomically(html, of_study.page(study))
+        print(f"Wrote {html}.", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    from rich.progress import Progress
+
+    errors = console(stderr=True)
+    with Progress(
+        console=errors, transient=True, disable=not errors.is_terminal, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task("Replaying", total=1)
+        yield lambda share: bar.advance(task, share)
