@@ -25,6 +25,10 @@ BASE = Packages(
 # Asked for by name in Settings.software, and installed on first need.
 EXTRAS = {
     "accounting": Packages(apt=("slurmdbd", "mariadb-server")),
+    "lightning": Packages(  # goes with "torch": left to itself, pip would fetch a CUDA build
+        apt=("python3-packaging", "python3-typing-extensions"),
+        pip=("--no-deps", "lightning-fabric", "lightning-utilities", "fsspec"),
+    ),
     "mpi": Packages(apt=("python3-mpi4py", "openmpi-bin", "slurm-wlm-basic-plugins", "libpmix-dev")),
     "site-tools": Packages(apt=("python3-venv", "git", "systemd")),
     "submitit": Packages(pip=("submitit",)),
