@@ -1,0 +1,95 @@
+"""Nodes, jobs and reservations as Slurm holds them, whichever back end read them.
+
+Times are seconds since the epoch, and 0 where Slurm has none. Host lists are left unexpanded.
+"""
+
+from __future__ import annotations
+
+import re
+from math import inf
+from typing import NamedTuple
+
+_CLOCK = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)")
+_BUSY = frozenset({"allocated", "mixed", "completing", "blocked"})
+_IN_SERVICE = _BUSY | {"idle", "planned", "reserved", "cloud", "dynamic_norm", "powered_down", "powering_up"}
+
+
+class NodeRecord(NamedTuple):
+    name: str
+    state: frozenset[str]  # the base state and its flags, in lower case
+    features: frozenset[str] = frozenset()  # the active ones
+    gres: str = ""  # "gpu:gb200:4(S:0-1)"
+
+    @property
+    def in_service(self) -> bool:
+        return self.state <= _IN_SERVICE
+
+    @property
+    def busy(self) -> bool:
+        return not self.state.isdisjoint(_BUSY)
+
+
+class JobRecord(NamedTuple):
+    """A plain job, one component of a heterogeneous job, one task of an array, or its waiting tasks."""
+
+    id: int
+    state: str  # PENDING, RUNNING, COMPLETING...
+    user: str = ""
+    name: str = ""
+    comment: str = ""
+    admin_comment: str = ""
+    reason: str = ""
+    het_leader: int = 0
+    het_offset: int = 0
+    array_task: str = ""  # "100_3"; for an array's waiting tasks, the first of them
+    partition: str = ""  # while it waits, perhaps several with commas between
+    account: str = ""
+    qos: str = ""
+    reservation: str = ""
+    priority: int = 1
+    nice: int = 0
+    batch: bool = True
+    requeue: bool = True
+    restarts: int = 0
+    nodes: str = ""
+    node_count: int = 1  # while it waits, Slurm's estimate
+    max_nodes: int = 1
+    segment: int | None = 0  # None where the release does not tell
+    required_nodes: str = ""
+    excluded_nodes: str = ""
+    planned_nodes: str = ""  # where backfill means to start it
+    features: str = ""
+    tres: str = ""  # what it has or asks for in all: "cpu=64,node=4,gres/gpu=16"
+    tres_per_node: str = ""  # "gres/gpu:gb200:4"
+    licenses: str = ""
+    dependency: str = ""
+    eligible_time: int = 0
+    start_time: int = 0  # while it waits, backfill's estimate
+    time_limit_seconds: float = inf
+
+    @property
+    def whole_id(self) -> int:
+        return self.het_leader or self.id
+
+    @property
+    def ref(self) -> str:
+        """The name by which to act on the whole job and on nothing more.
+
+        An array's own id would mean all its tasks, and a task's id changes when it leaves the array's record.
+        """
+        return self.array_task or str(self.whole_id)
+
+
+class Reservation(NamedTuple):
+    name: str
+    nodes: str
+    start_time: int
+    end_time: int
+
+
+def clock_seconds(text: str) -> float:
+    """A length of time as Slurm prints it, "1-02:03:04"; infinite for UNLIMITED and the like."""
+    match = _CLOCK.fullmatch(text)
+    if not match:
+        return inf
+    return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
