@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from slurm_nvl.capacity.units import DAY, HOUR
@@ -36,6 +37,10 @@ class _Kind:
     median_hours: float = 1.0
     shares: tuple[float, ...] = ()  # of the GPU-hours, in each of MIXES
 
+    @property
+    def mean_seconds(self) -> float:
+        return self.median_hours * HOUR * math.exp(_SPREAD**2 / 2)
+
 
 _KINDS = (
     _Kind(nodes=(1, 1, 1, 2), median_hours=3, shares=(0.04, 0, 0.35)),
@@ -51,11 +56,18 @@ def synthetic_jobs(
 ) -> list[Job]:
     """Jobs that arrive at random and together ask for `load` of all node-hours."""
     largest = max(1, nodes // slice_size // 4)  # in slices: a quarter of the cluster
-    jobs: list[Job] = []
+    demands = []
     for kind in _KINDS:
         sizes = [min(size, max(1, slice_size // 2)) for size in kind.nodes]
         sizes += [min(count, largest) * slice_size for count in kind.slices]
-        wanted = kind.shares[MIXES.index(mix)] * load * nodes * seconds
+        demands.append((kind, sizes, kind.shares[MIXES.index(mix)] * load * nodes * seconds))
+    expected = sum(wanted / fmean(sizes) / kind.mean_seconds for kind, sizes, wanted in demands)
+    if expected > MAX_JOBS:
+        raise UsageError(
+            f"that makes about {expected:,.0f} jobs; the limit is {MAX_JOBS:,}.\nUse fewer --days or --racks."
+        )
+    jobs = []
+    for kind, sizes, wanted in demands:
         while wanted > _SHORTEST:
             size = rng.choice(sizes)
             drawn = rng.lognormvariate(math.log(kind.median_hours * HOUR), _SPREAD)
@@ -64,6 +76,4 @@ def synthetic_jobs(
             preemptible = bool(kind.nodes) and rng.random() < _PREEMPTIBLE_SHARE
             jobs.append(Job(rng.uniform(0, seconds), size, runtime, limit, preemptible))
             wanted -= size * runtime
-            if len(jobs) > MAX_JOBS:
-                raise UsageError(f"that makes more than {MAX_JOBS:,} jobs.\nUse fewer --days or --racks.")
     return sorted(jobs, key=lambda job: job.submit)

@@ -37,6 +37,7 @@ _TRACE_COLUMNS = {
 }
 # Slurm also records nodes that are powered down, not installed yet, or in a maintenance reservation.
 _PLANNED = re.compile(r"FUT|POW|CLOUD|MAINT|IDLE[~%!#]|.*\$", re.IGNORECASE)
+_BOOKKEEPING = "node-update"  # slurmdbd's reason for an event that only stores a node's attributes
 _CONF_BLOCK = re.compile(r'^\s*BlockName=(\S+)[^#\n]*?\bNodes="?([^\s"#]+)', re.IGNORECASE | re.MULTILINE)
 _RELATIVE = 10 * 365 * DAY  # smaller times count from the start of the trace, not from 1970
 
@@ -115,7 +116,9 @@ def _in_racks(
 
 def _ignored(row: table.Row, scope: Scope) -> bool:
     reason = row.text("reason").lower()
-    return bool(_PLANNED.match(row.text("state"))) or any(word.lower() in reason for word in scope.ignore)
+    if _PLANNED.match(row.text("state")) or reason == _BOOKKEEPING:
+        return True
+    return any(word.lower() in reason for word in scope.ignore)
 
 
 def _from_rows(rows: Iterable[table.Row], scope: Scope) -> list[Outage]:

@@ -46,6 +46,7 @@ def _from_rows(rows: Iterable[table.Row], source: str, earliest: float = 0.0) ->
     """One job for each id: components are added up, and so are the starts of a requeued job."""
     jobs: dict[str, Job] = {}
     sizes: dict[str, dict[str, int]] = {}
+    active: dict[str, int] = {}  # for an nvl job: its nodes without the spares
     for row in rows:
         leader, plus, component = row.text("id").partition("+")
         tag = split_comment(row.text("comment"))[1] or JobTag()
@@ -58,7 +59,9 @@ def _from_rows(rows: Iterable[table.Row], source: str, earliest: float = 0.0) ->
             components = sizes.setdefault(key, {})
             first = next(iter(components), component)
             components[component] = job.nodes
-            nodes = tag.slices * tag.size or sum(components.values())
+            if tag.slices:
+                active[key] = job.nodes
+            nodes = active.get(key) or sum(components.values())
             job = job._replace(nodes=nodes, runtime=job.runtime if component == first else 0.0)
         if known := jobs.get(key):
             submit = min(known.submit, job.submit)

@@ -66,6 +66,8 @@ class Scheduler:
             first, again = None, False
             for waiting in list(self._line()):
                 plan = waiting.plan
+                if first and plan.count * plan.size > floor.free.total:
+                    continue  # most of a long queue, so asked in the cheapest way
                 if not floor.free.holds(plan):
                     first = first or (waiting if floor.healthy.holds(plan) else None)
                     continue

@@ -1,0 +1,138 @@
+import json
+import math
+
+import pytest
+
+from slurm_nvl.capacity.faults import Outage
+from slurm_nvl.capacity.inputs import outages, values, workload
+from slurm_nvl.capacity.jobs import Job
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model.racks import Rack
+
+FLEET = outages.Scope(fleet=10)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90", 90),
+        ("1h30m", 5400),
+        ("1.5 hours", 5400),
+        ("01:30:00", 5400),
+        ("90:00", 5400),
+        ("1-12", 129600),
+        ("1-12:00", 129600),
+        ("1-12:00:00", 129600),
+        ("1,5h", 5400),
+        ("1,200", 1200),
+        ("1.200,5", 1200.5),
+    ],
+)
+def test_durations(text, seconds):
+    assert values.duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    "text", ["2025-03-31T14:00:00Z", "2025-03-31 16:00+02:00", "31.03.2025 2:00 PM UTC", "1743429600"]
+)
+def test_moments(text):
+    assert values.moment(text) == 1743429600
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("submit,nodes,runtime\n0,16,5400\n1800,2,60\n", "utf-8"),
+        ("Jobs of March\r\n\r\nSubmit (h);Nodes;Runtime (min)\r\n0;16;90\r\n0,5;2;1\r\n;;\r\n", "utf-16"),
+        ("nodes\truntime\tsubmit_time\n2\t1m\t2025-03-31 14:30\n16.0\t1.5h\t2025-03-31 14:00\n", "utf-8-sig"),
+    ],
+)
+def test_a_table_of_jobs_however_it_was_saved(save, text, encoding):
+    assert workload.from_file(save(text, encoding=encoding)) == [Job(0, 16, 5400), Job(1800, 2, 60)]
+
+
+def test_sacct_rows_become_one_job_each(save):
+    tag = "[nvl:1 slices=2 size=16 spares=2 preemptible checkpoint_interval=600]"
+    saved = f"""JobID|Submit|Elapsed|NNodes|Timelimit|Comment
+7|2025-01-01T00:00:00|00:10:00|3|01:00:00|
+7.batch|2025-01-01T00:00:00|00:10:00|1||
+7|2025-01-01T00:20:00|00:05:00|3|01:00:00|requeued
+8+0|2025-01-01T00:01:00|01:00:00|18|UNLIMITED|{tag}
+8+1|2025-01-01T00:01:00|01:00:00|17|UNLIMITED|
+10|2025-01-01T00:30:00|00:30:00|18|UNLIMITED|[nvl:1 follows=8]
+11|2025-01-01T00:02:00|00:00:00|4|01:00:00|never ran
+12+0|2025-01-01T00:03:00|00:01:00|2|01:00:00|
+12+1|2025-01-01T00:03:00|00:01:00|2K|01:00:00|
+"""
+    assert workload.from_file(save(saved)) == [
+        Job(0, 3, 900, 3600, name="7"),
+        Job(60, 32, 3600, 0, True, 600, "8"),
+        Job(180, 2050, 60, 3600, name="12"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n", "It needs: submit, nodes, runtime or end"),
+        ("submit,nodes,runtime\n", "holds no job that ran"),
+        ("submit,nodes,runtime\n0,1,5\n0,many,5\n", "line 3: nodes must be a number"),
+        ("submit,nodes,runtime\n0,1.5,5\n", "a whole number"),
+        ("submit,nodes,runtime\n0,1,-5\n", "runtime must be a duration"),
+        ("submit,nodes,runtime\nnan,1,5\n", "submit must be a time"),
+        ("submit,nodes,runtime\n01/02/2025,1,5\n", "either way round"),
+        ("submit,nodes,start,end\n0,1,9,5\n", "ends before it starts"),
+    ],
+)
+def test_bad_jobs_are_refused_with_the_cause(save, text, message):
+    with pytest.raises(NvlError, match=message):
+        workload.from_file(save(text))
+
+
+def test_sacctmgr_events_leave_out_what_is_no_failure(save):
+    saved = """Cluster|NodeName|TimeStart|TimeEnd|State|Reason|User
+lab||10|Unknown||Cluster Registered TRES|
+lab|n1|100|200|DRAIN|xid 79 | gpu lost|root(0)
+lab|n1|200|300|DOWN*|Not responding|slurm(64030)
+lab|n2|150|Unknown|DRAIN|fan|root(0)
+lab|n3|100|400|DRAIN|Firmware update|root(0)
+lab|n4|100|400|IDLE~|Powered down|
+lab|n4|50|50|IDLE|node-update|slurm(64030)
+lab|login|100|120|DOWN|disk|root(0)
+"""
+    scope = outages.Scope(racks=[Rack("r1", ("n1", "n2", "n3", "n4"))], ignore=["firmware"])
+    history = outages.from_file(save(saved), scope)
+    assert history.outages == (Outage("n1", 100, 300), Outage("n2", 150, math.inf))
+    assert (history.fleet, history.racks) == (4, {"r1": 4})
+
+
+def test_a_trace_whose_faults_nest_or_never_end(save):
+    events = [("a", 1, "start"), ("a", 2, "start"), ("a", 3, "end"), ("a", 4, "end"), ("b", 5, "start")]
+    trace = [
+        {"node_id": node, "event_time": day, "event_type": f"fault_{kind}"} for node, day, kind in events
+    ]
+    history = outages.from_file(save(json.dumps(trace)), FLEET)
+    assert history.outages == (Outage("a", 86400, 4 * 86400), Outage("b", 5 * 86400))
+
+
+@pytest.mark.parametrize(
+    ("text", "scope", "message"),
+    [
+        ("node,start,end\na,1,2\n", outages.Scope(), "--fleet=N or --topology"),
+        ("node,start,end\na,1,2\nb,1,2\n", outages.Scope(fleet=1), "2 or more"),
+        (
+            "node,start,end\na,1,2\n",
+            outages.Scope(racks=[Rack("r", ("b",))]),
+            "no node of .* is in the topology",
+        ),
+        ("node,start,end\na,2,1\n", FLEET, "line 2: the outage ends before it starts"),
+        ("node,start,end\nrack01-node-00+,1,2\n", FLEET, "cut short"),
+        ("node,start,end\n", FLEET, "nothing to measure"),
+        ('[{"node_id": "a"}]', FLEET, "event 1 needs"),
+        ('[{"node_id": ', FLEET, "not valid JSON"),
+        ('{"a": 1}', FLEET, "not a list of events"),
+    ],
+)
+def test_bad_faults_are_refused_with_the_cause(save, text, scope, message):
+    with pytest.raises(NvlError, match=message):
+        outages.from_file(save(text), scope)

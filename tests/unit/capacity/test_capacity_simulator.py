@@ -1,0 +1,178 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from slurm_nvl.capacity import model
+from slurm_nvl.capacity.faults import FaultHistory, Outage
+from slurm_nvl.capacity.inputs import outages
+from slurm_nvl.capacity.jobs import MIXES, Job, synthetic_jobs
+from slurm_nvl.capacity.sim import replay as replay_module
+from slurm_nvl.capacity.sim.outages import drawn, replayed
+from slurm_nvl.capacity.sim.policies import Policy, Rules
+from slurm_nvl.capacity.sim.replay import Replay
+from slurm_nvl.capacity.sim.study import Scenario, run_study, score
+from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.units import DAY, HOUR
+from slurm_nvl.run.ladder import Rung
+
+RULES = Rules(racks=2, rack_size=6, slice_size=4)
+FIRST = 6  # the first job goes to the last rack, and this is its first node
+
+
+def play(policy, jobs, outages=(), rules=RULES, seconds=DAY):
+    named = tuple(Outage(str(node), *times) for node, *times in outages)
+    return Replay(policy, rules, jobs, FaultHistory("test", named, 0, seconds, 0)).play()
+
+
+def kinds(replay):
+    return [incident.kind for incident in replay.incidents]
+
+
+@pytest.mark.parametrize(
+    ("policy", "hot", "kind", "delay"),
+    [
+        (Policy.SEGMENTS, False, "requeue", 200 + 240 + 120 + 120),  # unsaved, noticing, held back, restart
+        (Policy.SPARES, False, "swap", 200 + 10 + 120),
+        (Policy.SPARES, True, "swap", 10 + 120),
+    ],
+)
+def test_what_one_fault_costs(policy, hot, kind, delay):
+    replay = play(policy, [Job(0, 4, 10_000)], [(FIRST, 2000)], replace(RULES, hot=hot))
+    assert kinds(replay) == [kind]
+    assert replay.runs[0].finished_at == 10_000 + delay
+    assert replay.runs[0].useful == 4 * 10_000
+
+
+def test_a_slice_swaps_until_its_spares_are_gone_and_then_moves():
+    faults = [(FIRST + n, 1000 * (n + 1)) for n in range(3)]
+    assert kinds(play(Policy.SPARES, [Job(0, 4, 10_000)], faults)) == ["swap", "swap", "move"]
+
+
+def test_with_no_rack_to_move_to_the_job_is_requeued():
+    replay = play(Policy.SPARES, [Job(0, 4, 9000), Job(0, 4, 9000)], [(FIRST + n, 1000) for n in range(3)])
+    assert [(one.time, one.kind) for one in replay.incidents] == [(1300, "requeue")]
+
+
+def test_the_products_ladder_decides(monkeypatch):
+    monkeypatch.setattr(replay_module, "choose_rung", lambda **_: Rung.REQUEUE)
+    assert kinds(play(Policy.SPARES, [Job(0, 4, 10_000)], [(FIRST, 2000)])) == ["requeue"]
+
+
+def test_a_failed_spare_interrupts_nothing():
+    replay = play(Policy.SPARES, [Job(0, 4, 10_000)], [(FIRST + 5, 2000)])
+    assert (kinds(replay), replay.runs[0].spare) == ([], 10_000 + 2000)
+
+
+@pytest.mark.parametrize(("policy", "start"), [(Policy.SPARES, 0), (Policy.RACKS, 500)])
+def test_spares_are_no_condition_for_starting_but_a_whole_rack_is(policy, start):
+    assert play(policy, [Job(0, 4, 100)], [(0, 0, 500), (6, 0, 500)]).runs[0].started_at == start
+
+
+@pytest.mark.parametrize(("policy", "wait"), [(Policy.SEGMENTS, 0), (Policy.SPARES, 1000)])
+def test_spares_keep_small_jobs_waiting(policy, wait):
+    assert play(policy, [Job(0, 8, 1000), Job(0, 2, 50)]).runs[1].waited == wait
+
+
+def test_backfill_lets_a_job_ahead_only_if_it_delays_nobody():
+    jobs = [Job(0, 6, 1000), Job(1, 12, 100), Job(2, 1, 5000), Job(3, 1, 500)]
+    assert [run.started_at for run in play(Policy.RACKS, jobs).runs] == [0, 1000, 1100, 3]
+
+
+def test_a_slice_that_spans_racks_runs_slower():
+    replay = play(Policy.ANYWHERE, [Job(0, 4, 1000), Job(0, 4, 1000)])
+    assert [run.finished_at for run in replay.runs] == [1000, 1300]
+
+
+@pytest.mark.parametrize(
+    ("policy", "preemptible", "start", "bill"),
+    [
+        (Policy.SPARES, True, 50_000, 0),
+        (Policy.DEFRAG, False, 50_000, 0),
+        (Policy.DEFRAG, True, 2060, 380 * 12),
+    ],
+)
+def test_defrag_requeues_a_preemptible_job_to_free_a_rack(policy, preemptible, start, bill):
+    scattered = [Job(0, 3, 50_000), Job(0, 3, 100), Job(0, 3, 50_000, preemptible=preemptible)]
+    replay = play(policy, [*scattered, Job(2000, 4, 1000)])
+    assert replay.runs[3].started_at == start
+    assert score(replay)["eviction_gpu_hours"] == pytest.approx(bill / HOUR)
+    assert all(run.finished_at < DAY for run in replay.runs)
+
+
+def test_a_job_too_large_for_the_cluster_holds_up_nobody():
+    scores = score(play(Policy.SPARES, [Job(0, 400, 100), Job(1, 1, 100)]))
+    assert (scores["jobs_too_large"], scores["jobs_finished"]) == (1, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_gpu_hour_is_accounted_for_and_finished_work_is_the_work_asked_for(seed):
+    site = Site(8, 6, 0.08, 4 * DAY, clustering=0.1 * (seed % 2))
+    rules = Rules(8, 6, 4, hot=seed == 1, anchored=seed == 2, max_recoveries=3)
+    jobs, faults = Scenario(site, rules, 6 * DAY, MIXES[seed % 3], load=0.9).draw(seed)
+    for policy in Policy:
+        replay = Replay(policy, rules, jobs, faults).play()
+        scores = score(replay)
+        uses = ("useful", "lost", "slowed", "spare", "idle", "down")
+        assert sum(scores[f"{use}_gpu_hours"] for use in uses) == pytest.approx(48 * 4 * 6 * 24)
+        assert all(sum(sample[1:]) == 48 for sample in replay.samples)
+        finished = [run for run in replay.runs if run.finished_at <= replay.seconds]
+        assert finished
+        assert all(run.useful == pytest.approx(run.job.nodes * run.job.runtime) for run in finished)
+
+
+def test_a_seed_gives_the_same_result_and_another_does_not():
+    scenario = Scenario(Site(4), Rules(4, 18), 3 * DAY)
+    scores = run_study(scenario, [Policy.SPARES], [1, 2, 1]).results[Policy.SPARES].scores
+    assert scores[0] == scores[2] != scores[1]
+
+
+@pytest.mark.parametrize("mix", MIXES)
+def test_a_mix_asks_for_its_load(mix):
+    jobs = synthetic_jobs(mix, 288, 16, 10 * DAY, 0.7, random.Random(1))
+    assert sum(job.nodes * job.runtime for job in jobs) == pytest.approx(0.7 * 288 * 10 * DAY, rel=0.001)
+    assert all(job.nodes < 16 or job.nodes % 16 == 0 for job in jobs)
+
+
+def usable_nodes(policy, faults):
+    replay = Replay(policy, Rules(len(faults.racks), 18), [], faults).play()
+    return replay.usable / replay.seconds
+
+
+@pytest.mark.parametrize("clustering", [0, 0.1])
+def test_the_simulator_agrees_with_the_model_on_usable_nodes(clustering):
+    site = Site(clustering=clustering)
+    faults = drawn(site, 700 * DAY, random.Random(1))
+    for policy, size in ((Policy.SPARES, 16), (Policy.RACKS, 18)):
+        expected = 128 * model.usable_per_rack(site.odds(), size)
+        assert usable_nodes(policy, faults) == pytest.approx(expected, rel=0.02)
+
+
+def test_the_simulator_agrees_with_the_model_on_running_out_of_spares():
+    rng, slices, days = random.Random(1), 1500, 30
+    lifetimes = [(node, rng.expovariate(1 / (100 * DAY))) for node in range(6 * slices)]
+    rules = Rules(slices, 6, 4, move_wait_seconds=0)
+    replay = play(Policy.SPARES, [Job(0, 4, 2 * days * DAY)] * slices, lifetimes, rules, days * DAY)
+    ran_out = len({one.job for one in replay.incidents if one.kind == "requeue"}) / slices
+    assert ran_out == pytest.approx(model.chance_to_run_out([0, 0, 1], 1, 4, days / 100), abs=0.025)
+
+
+def test_a_history_keeps_its_racks_and_is_repeated_to_fill_the_replay():
+    rack_of = {"a": "r1", "b": "r1", "c": "r2", "d": "r2"}
+    history = FaultHistory(
+        "test", (Outage("c", 110, 120), Outage("d", 110, 130)), 100, 200, 4, {"r1": 2, "r2": 2}, rack_of
+    )
+    laid = replayed(history, Site(2, 2), 200, random.Random(1)).outages
+    assert laid == (Outage("2", 10, 20), Outage("3", 10, 30), Outage("2", 110, 120), Outage("3", 110, 130))
+    larger = replayed(history, Site(6, 2), 100, random.Random(1))
+    assert sum(map(larger.downtime, larger.outages)) == pytest.approx(3 * 30)
+
+
+def test_the_real_trace_gives_slices_about_28_percent_more(shared_data):
+    history = outages.from_file(str(shared_data / "traces/infinitehbd-faults.json"), outages.Scope(fleet=400))
+    assert len({outage.node for outage in history.outages}) == 231
+    replays = [replayed(history, Site(22), history.span, random.Random(seed)) for seed in range(6)]
+    slices, racks = (
+        sum(usable_nodes(policy, one) for one in replays) for policy in (Policy.SPARES, Policy.RACKS)
+    )
+    assert slices / racks == pytest.approx(1.28, abs=0.02)
