@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from slurm_nvl.files import write_atomically
+
+_VERSION = 1
 _MAX_BYTES = 1 << 20
+_MOST_FINDINGS = 200
 
 
 @dataclass(frozen=True)
@@ -30,5 +37,32 @@ def read_fault(path: str) -> ReportedFault | None:
 
 
 def fresh_fault(path: str, timeout: float) -> ReportedFault | None:
-    """As `read_fault`, for the moment when a script has ended and a fault may not be reported yet."""
+    """As `read_fault`, after `nvl-hook watch` has had a new look: a fault may not be reported yet."""
+    import socket  # the hooks do without it
+
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as bell:
+        bell.settimeout(timeout)
+        bell.connect(bell_beside(path))
+        bell.recv(1)  # it hangs up when the verdict is written
     return read_fault(path)
+
+
+def bell_beside(path: str) -> str:
+    """The socket at which anyone may ask for a look. Nothing is read from it."""
+    return os.path.join(os.path.dirname(path), "watch.sock")
+
+
+def publish(path: str, report: Mapping[str, object], reason: str, rack_wide: bool, withheld: str) -> None:
+    """`withheld` says why jobs are to take no notice, if they are not."""
+    findings = report["findings"]
+    assert isinstance(findings, list)
+    verdict = {
+        "version": _VERSION,
+        "time": round(time.time(), 3),
+        "verdict": "unknown" if withheld else report["verdict"],
+        "reason": reason,
+        "scope": "rack" if rack_wide else "node",
+        "withheld": withheld or None,
+        "findings": findings[:_MOST_FINDINGS],
+    }
+    write_atomically(path, json.dumps(verdict))

@@ -1,0 +1,82 @@
+"""InfiniBand ports, as sysfs shows them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_nvl.files import read_text
+from slurm_nvl.health.rules import Sign
+
+
+class Port(NamedTuple):
+    name: str  # mlx5_0, or mlx5_0:2 for a second port
+    model: str
+    state: str  # 4: ACTIVE
+    physical: str  # 5: LinkUp
+    rate: float  # Gb/s
+    is_ethernet: bool
+
+    @property
+    def is_up(self) -> bool:
+        return "ACTIVE" in self.state.upper()
+
+
+def read_ports(folder: str) -> list[Port]:
+    """`folder` is /sys/class/infiniband, or a copy of it."""
+
+    def value(*path: str) -> str:
+        name = os.path.join(*path)
+        return read_text(name).strip() if os.path.exists(name) else ""
+
+    ports = []
+    for port in sorted(glob.glob(os.path.join(glob.escape(folder), "*", "ports", "*"))):
+        device, number = os.path.dirname(os.path.dirname(port)), os.path.basename(port)
+        rate = re.match(r"\d+(\.\d+)?", value(port, "rate"))
+        ports.append(
+            Port(
+                os.path.basename(device) + ("" if number == "1" else f":{number}"),
+                value(device, "board_id"),
+                value(port, "state"),
+                value(port, "phys_state"),
+                float(rate[0]) if rate else 0.0,
+                value(port, "link_layer").lower() == "ethernet",
+            )
+        )
+    return ports
+
+
+def best_rates(ports: Sequence[Port], earlier: Mapping[str, float]) -> dict[str, float]:
+    """What to expect of a live node: each port as good as it has been. Many ports have no cable."""
+    up = [port for port in ports if port.is_up and not port.is_ethernet]
+    return {**earlier, **{port.name: max(port.rate, earlier.get(port.name, 0)) for port in up}}
+
+
+def usual_rates(ports: Sequence[Port]) -> dict[str, float]:
+    """What to expect with no history: every port up, as fast as most adapters of its model."""
+    own = [port for port in ports if not port.is_ethernet]
+    rates = {}
+    for port in own:
+        peers = [other.rate for other in own if other.model == port.model and other.is_up]
+        usual = max(peers, key=peers.count, default=0.0)
+        rates[port.name] = usual if peers.count(usual) > len(peers) / 2 else 0.0
+    return rates
+
+
+def check_ports(ports: Sequence[Port], expected: Mapping[str, float]) -> Iterator[Sign]:
+    for name in sorted(expected.keys() - {port.name for port in ports}):
+        yield Sign("ib-down", f"{name} is gone")
+    for port in ports:
+        states = f"{port.name} is {port.state}, {port.physical}"
+        if port.name not in expected:
+            if not port.is_up and not port.is_ethernet:
+                yield Sign("ib-unused", states)
+        elif not re.search(r"ACTIVE|DOWN|INIT|ARMED", port.state.upper()):
+            yield Sign("no-answer", f"the state of {port.name} is {port.state!r}")
+        elif not port.is_up:
+            yield Sign("ib-down", states)
+        elif 0 < port.rate < expected[port.name]:
+            yield Sign("ib-slow", f"{port.name} runs at {port.rate:g} Gb/s, not {expected[port.name]:g}")

@@ -1,0 +1,81 @@
+"""What nvl writes in a node's record in Slurm. It is all that the nodes know of each other.
+
+>>> str(Reason("GPU 0008:01:00: fallen off the bus (xid-79); reboot", seen=True))
+'nvl: GPU 0008:01:00: fallen off the bus (xid-79); reboot [seen]'
+
+Only text of exactly this shape is nvl's. Add a word to it, and it is yours.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from slurm_nvl.health.rules import RULES
+from slurm_nvl.model.runspec import DRAIN_PREFIX
+
+CRASHED, RACK_CRASHED, RACK_FABRIC = "crashed", "rack-crashed", "rack-fabric"
+
+_CLAIM_PREFIX = "nvl suspects:"  # not DRAIN_PREFIX, so a run does not act on it
+_REASON = re.compile(
+    rf"({DRAIN_PREFIX}|{_CLAIM_PREFIX}) (.* \([a-z0-9-]+\); [a-z]+)( \[seen\])?( \[stays out\])?"
+    r"(?: : (?:Not responding|reboot issued|reboot complete|reboot timed out|Reboot ASAP))*"  # Slurm's own
+)
+_NOTE = re.compile(r"nvl(?: domain=([0-9a-f.-]+))?(?: held=([a-z0-9-]+))?")
+
+
+class Reason(NamedTuple):
+    headline: str  # ends in `(rule); remedy`
+    is_claim: bool = False  # the node has yet to learn whether the fault is its rack's, or one too many
+    seen: bool = False  # by an admin, so that it no longer counts against the limits
+    stays_out: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Reason | None:
+        match = _REASON.fullmatch(text)
+        return cls(match[2], match[1] == _CLAIM_PREFIX, bool(match[3]), bool(match[4])) if match else None
+
+    @classmethod
+    def crashed(cls) -> Reason:
+        return cls(f"stopped answering ({CRASHED}); reboot")
+
+    @classmethod
+    def of_rack(cls, rack: str, rule: str) -> Reason:
+        what = "lost their fabric" if rule == RACK_FABRIC else "stopped answering"
+        return cls(f"rack {rack}: most nodes {what} ({rule}); repair")
+
+    def __str__(self) -> str:
+        prefix = _CLAIM_PREFIX if self.is_claim else DRAIN_PREFIX
+        return f"{prefix} {self.headline}{' [seen]' * self.seen}{' [stays out]' * self.stays_out}"
+
+    @property
+    def rule(self) -> str:
+        return self.headline.rpartition("(")[2].partition(")")[0]
+
+    @property
+    def remedy(self) -> str:
+        return self.headline.rpartition(" ")[2]
+
+    @property
+    def is_racks(self) -> bool:
+        return self.rule in (RACK_FABRIC, RACK_CRASHED)
+
+
+class Note(NamedTuple):
+    """A node's comment, where the site has no use for it."""
+
+    domain: str = ""
+    held: str = ""  # the rule of a fault that a limit keeps from being drained
+
+    @classmethod
+    def parse(cls, text: str) -> Note | None:
+        match = _NOTE.fullmatch(text or "nvl")
+        return cls(match[1] or "", match[2] or "") if match else None
+
+    def __str__(self) -> str:
+        words = [f"{key}={value}" for key, value in self._asdict().items() if value]
+        return " ".join(["nvl", *words]) if words else ""
+
+
+def is_fabric(rule: str) -> bool:
+    return rule == RACK_FABRIC or (rule in RULES and RULES[rule].shared)

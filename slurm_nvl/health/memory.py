@@ -1,0 +1,162 @@
+"""What the hooks remember from one look to the next: since the boot, and across boots."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import write_atomically
+from slurm_nvl.health.rules import Sign
+from slurm_nvl.health.settings import HealthSettings
+from slurm_nvl.health.xids import Ledger, Xid
+
+_VERSION = 1
+
+
+class Reading(NamedTuple):
+    """What one probe found."""
+
+    taken: float  # when it began; all times since the boot are time.monotonic()
+    signs: tuple[Sign, ...] = ()
+
+
+@dataclass
+class Memory:
+    """Since the boot."""
+
+    boot: str = ""
+    node: str = ""  # Slurm's name for it, once slurmd has run a hook
+    cursor: list[int] = field(default_factory=list)  # in the kernel log
+    ledger: Ledger = field(default_factory=Ledger)
+    readings: dict[str, Reading] = field(default_factory=dict)
+    commands_run: dict[str, float] = field(default_factory=dict)
+    first_seen: dict[str, float] = field(default_factory=dict)  # of each sign that still stands
+    is_up: bool = False  # it has passed once, which ends the grace after a boot
+    passing_since: float | None = None
+    domain: str = ""
+    rack_domain: str = ""
+
+    # Its dealings with Slurm
+    asked: float | None = None
+    surveyed: float | None = None  # when it last read its rack's records
+    claimed: float | None = None
+    held: str = ""  # the rule of a fault that a limit keeps from being drained
+    rack_fault: str = ""  # the headline, while it is out with its rack
+    noted_domain: str = ""
+    xids_while_out: int = 0  # how far the ledger had counted when the node was last seen out of service
+    said: dict[str, str] = field(default_factory=dict)  # the last log line on each subject
+
+    @property
+    def is_astray(self) -> bool:
+        """Whether it is in another NVLink domain than its rack."""
+        return bool(self.domain) and self.rack_domain not in ("", self.domain)
+
+
+@dataclass
+class History:
+    """Across boots."""
+
+    gpus: int = 0  # the most that it has had
+    infiniband: dict[str, float] = field(default_factory=dict)  # each port's best rate
+    is_out: bool = False
+    returns: list[float] = field(default_factory=list)  # when it put itself back in service
+
+
+class Store:
+    def __init__(self, settings: HealthSettings) -> None:
+        self._folder = settings.folder
+        self._memory_file = os.path.join(settings.folder, "memory.json")
+        self._history_file = os.path.join(settings.history_dir, f"{os.uname().nodename}.json")
+
+    def memory(self) -> Memory:
+        values, boot = _load(self._memory_file), _boot_id()
+        with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
+            if values["boot"] == boot:
+                xids, count = values["ledger"]
+                values["ledger"] = Ledger((Xid(*xid) for xid in xids), count)
+                values["readings"] = {
+                    source: Reading(taken, tuple(Sign(*sign) for sign in signs))
+                    for source, (taken, signs) in values["readings"].items()
+                }
+                return Memory(**values)
+        return Memory(boot)
+
+    def history(self) -> History:
+        try:
+            return History(**_load(self._history_file))
+        except TypeError:
+            return History()
+
+    @contextlib.contextmanager
+    def locked(self, timeout: float) -> Iterator[tuple[Memory, History]]:
+        """Both, for one hook at a time. What it changes is saved, even if it then fails."""
+        make_private_folder(self._folder)
+        with open(open_lock(self._folder, "memory")) as lock:
+            deadline = time.monotonic() + timeout
+            while not try_lock(lock.fileno()):
+                if time.monotonic() > deadline:
+                    raise NvlError(f"another hook has been busy for more than {timeout:g} s.")
+                time.sleep(0.01)
+            memory, history = self.memory(), self.history()
+            before = repr(history)
+            try:
+                yield memory, history
+            finally:
+                _save(
+                    self._memory_file, vars(memory) | {"ledger": (list(memory.ledger), memory.ledger.count)}
+                )
+                if repr(history) != before:
+                    make_private_folder(os.path.dirname(self._history_file))
+                    _save(self._history_file, vars(history))
+
+
+def make_private_folder(path: str) -> None:
+    """All may read it. Whoever else could write there could condemn the node, or misdirect root's writes."""
+    try:
+        if not os.path.isdir(path):
+            os.makedirs(path, exist_ok=True)
+            os.chmod(path, 0o755)
+        facts = os.stat(path)
+    except OSError as error:
+        raise NvlError(f"cannot make {path}: {error.strerror}.\nThe hooks run as root.") from None
+    if facts.st_uid != os.geteuid() or facts.st_mode & 0o022:
+        raise NvlError(f"{path} must belong to the user who runs the hooks, and be writable by no other.")
+
+
+def open_lock(folder: str, name: str) -> int:
+    # Unreadable, since anyone who can open a file can lock it.
+    return os.open(os.path.join(folder, f"{name}.lock"), os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def _load(path: str) -> dict[str, Any]:
+    """Nothing, from a file that is missing, damaged or of another version: all of it can be learnt again."""
+    try:
+        with open(path, "rb") as file:
+            values = json.load(file)
+    except (OSError, ValueError):
+        return {}
+    return values if isinstance(values, dict) and values.pop("version", None) == _VERSION else {}
+
+
+def _save(path: str, values: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"version": _VERSION, **values}))

@@ -1,0 +1,192 @@
+"""The table that turns what a check saw into what it means, and the verdict on all of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from slurm_nvl.errors import NvlError
+
+Action = Literal["ignore", "note", "warn", "unknown", "reset", "reboot", "replace"]
+Severity = Literal["note", "warning", "unknown", "fault"]
+Verdict = Literal["healthy", "faulty", "unknown"]
+
+REMEDIES = ("reset", "reboot", "replace")  # the actions that mean a fault, mildest first
+_SEVERITIES: dict[str, Severity] = {"note": "note", "warn": "warning", "unknown": "unknown"}
+_XID_RULE = re.compile(r"xid-[0-9]+")
+_LONGEST_EVIDENCE = 300
+
+
+class Rule(NamedTuple):
+    action: Action
+    meaning: str
+    shared: bool = False  # a switch can do this to a whole rack at once
+    slow_start: bool = False  # normal while a node comes up
+    may_clear: bool = False  # a fault only if it lasts
+
+
+class Sign(NamedTuple):
+    """Something that a check saw."""
+
+    rule: str
+    evidence: str
+    gpu: str = ""  # its PCI address, or its index where the source has no address
+
+
+class Finding(NamedTuple):
+    rule: str
+    severity: Severity
+    gpu: str
+    meaning: str
+    evidence: str
+    remedy: str  # empty unless it is a fault
+    shared: bool
+
+    def headline(self) -> str:
+        """Made of nvl's own words only, so it is safe in a drain reason."""
+        gpu, remedy = self.gpu and f"GPU {self.gpu}: ", self.remedy and f"; {self.remedy}"
+        return f"{gpu}{self.meaning} ({self.rule}){remedy}"
+
+    def in_doubt(self, why: str) -> Finding:
+        return self._replace(severity="unknown", remedy="", evidence=f"{self.evidence} ({why})")
+
+
+def _link(action: Action, meaning: str, may_clear: bool = False) -> Rule:
+    return Rule(action, meaning, shared=True, slow_start=True, may_clear=may_clear)
+
+
+def _xids(codes: str, action: Action, meaning: str) -> dict[str, Rule]:
+    spans = [[int(end) for end in span.split("-")] for span in codes.split()]
+    return {f"xid-{code}": Rule(action, meaning) for span in spans for code in range(span[0], span[-1] + 1)}
+
+
+RULES: dict[str, Rule] = {
+    "gpu-lost": Rule("reboot", "lost, or fallen off the bus"),
+    "gpu-count": Rule("reboot", "a GPU is missing", slow_start=True),
+    "gpu-slowed": Rule("warn", "slowed by heat or by the power brake"),
+    "ecc-uncorrectable": Rule("reset", "uncorrectable ECC errors"),
+    "sram-threshold": Rule("replace", "too many SRAM errors"),
+    "memory-unrepairable": Rule("replace", "memory beyond repair"),
+    "remap-pending": Rule("reset", "a memory repair waits for a reset"),
+    "remap-failed": Rule("replace", "row remapping failed"),
+    "recovery-reset": Rule("reset", "the driver asks for a reset"),
+    "recovery-reboot": Rule("reboot", "the driver asks for a reboot"),
+    "recovery-drain-p2p": Rule("reset", "the driver stopped peer traffic", shared=True, may_clear=True),
+    "recovery-drain-reset": Rule("reset", "the driver asks for a drain and a reset"),
+    "recovery-imex": Rule("warn", "the IMEX domain needs recovery, through no fault of this GPU"),
+    "recovery-unknown": Rule("warn", "the driver asks for a recovery that nvl does not know"),
+    "nvlink-down": _link("reset", "NVLinks are down"),
+    "nvlink-slow": Rule("warn", "NVLinks are slower than the others"),
+    "fabric-starting": _link("reset", "has not joined the NVLink fabric", may_clear=True),
+    "fabric-failed": _link("reset", "failed to join the NVLink fabric"),
+    "fabric-degraded": _link("reset", "fabric bandwidth is degraded"),
+    "fabric-unhealthy": _link("reset", "the fabric is unhealthy"),
+    "fabric-recovering": Rule("warn", "the fabric is recovering"),
+    "domain-split": _link("reset", "the node's GPUs are in different NVLink domains"),
+    "domain-differs": Rule("reset", "not in its rack's NVLink domain", slow_start=True, may_clear=True),
+    "imex-down": Rule("reboot", "the IMEX daemon is not running", slow_start=True, may_clear=True),
+    "ib-down": _link("replace", "an InfiniBand port is down"),
+    "ib-slow": _link("replace", "an InfiniBand port is below its rate"),
+    "ib-unused": Rule("note", "an InfiniBand port has not been up since boot"),
+    "site-command": Rule("reboot", "a check of the site's failed", slow_start=True),
+    "no-answer": Rule("unknown", "a check gave no usable answer"),
+    "no-answer-for-long": Rule("reboot", "a check has long given no answer", slow_start=True),
+    "before-boot": Rule("warn", "a fault from before the last boot"),
+    # Xids, in the classes of NVIDIA's catalogue. 154 comes under the recovery rules above.
+    **_xids(
+        "8 11 13 25 31 32 39-41 45 60 68-72 75-77 80 82-86 88 89 94 96-105 126-135 139",
+        "note",
+        "an application's error",
+    ),
+    **_xids("37 38 43 44 63 66 67 92 93 106 107 121 137 141 152 153 157 160 161", "ignore", "harmless"),
+    **_xids("46 62 109 110 136 143 156 158", "reset", "a GPU error"),
+    **_xids("48 95 140", "reset", "an uncorrectable memory error"),
+    **_xids("119 120", "reset", "the GPU's firmware failed"),
+    "xid-64": Rule("reset", "row remapping failed"),
+    "xid-79": Rule("reboot", "fallen off the bus"),
+    "xid-151": Rule("reboot", "key rotation failed"),
+    **{f"xid-{code}": Rule("reset", "an NVLink error", shared=True) for code in (74, 155)},
+    **{f"xid-{code}": Rule("reset", "a fatal NVLink error", shared=True) for code in range(144, 151)},
+    "xid-nonfatal": Rule("ignore", "an NVLink error that the GPU survived"),
+    "xid-unknown": Rule("warn", "an Xid that nvl does not know"),
+}
+
+
+class Rulebook:
+    """The rules, with a site's actions in the place of nvl's."""
+
+    def __init__(self, overrides: Mapping[str, Action] | None = None) -> None:
+        self.rules = dict(RULES)
+        for name, action in (overrides or {}).items():
+            name = f"xid-{name}" if name.isdigit() else name
+            if name == "xid-154":
+                raise NvlError("health.rules: Xid 154 has several meanings.\nChange the recovery-* rules.")
+            if name not in RULES and not _XID_RULE.fullmatch(name):
+                raise NvlError(f"health.rules has no rule {name!r}.\n`nvl health rules` lists them.")
+            self.rules[name] = RULES.get(name, Rule(action, "an Xid of the site's list"))._replace(
+                action=action
+            )
+
+    def __getitem__(self, name: str) -> Rule:
+        return self.rules.get(name) or self.rules["xid-unknown"]
+
+    def weigh(self, signs: Iterable[Sign]) -> list[Finding]:
+        findings = []
+        for sign in dict.fromkeys(signs):
+            rule = self[sign.rule]
+            if rule.action != "ignore":
+                severity = _SEVERITIES.get(rule.action, "fault")
+                remedy = rule.action if severity == "fault" else ""
+                evidence = _printable(sign.evidence)
+                findings.append(
+                    Finding(sign.rule, severity, sign.gpu, rule.meaning, evidence, remedy, rule.shared)
+                )
+        return findings
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split())[:_LONGEST_EVIDENCE])
+
+
+class Report(NamedTuple):
+    findings: tuple[Finding, ...]  # the worst first
+
+    @classmethod
+    def of(cls, findings: Iterable[Finding]) -> Report:
+        severities, remedies = ("fault", "unknown", "warning", "note"), (*reversed(REMEDIES), "")
+        return cls(
+            tuple(sorted(findings, key=lambda f: (severities.index(f.severity), remedies.index(f.remedy))))
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        worst = self.findings[0].severity if self.findings else "note"
+        return "faulty" if worst == "fault" else "unknown" if worst == "unknown" else "healthy"
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "fault"]
+
+    @property
+    def shared(self) -> bool:
+        """Whether the cause may lie in the rack, and not in this node."""
+        return bool(self.faults) and self.cause.shared
+
+    @property
+    def cause(self) -> Finding:
+        """The finding that best explains a verdict other than healthy."""
+        # A lost switch also makes the driver ask for a reset, and a lost GPU also takes its links down.
+        causes = [f for f in self.faults if not f.rule.startswith("recovery-")] or self.faults
+        return min(causes, key=lambda finding: finding.shared, default=self.findings[0])
+
+    def headline(self) -> str:
+        """The cause, with the remedy for all that was found."""
+        if self.verdict == "healthy":
+            return "all checks pass"
+        return self.cause._replace(remedy=self.findings[0].remedy).headline()
+
+    def to_json(self) -> dict[str, object]:
+        keys = ("rule", "severity", "gpu", "meaning", "evidence", "remedy")
+        findings = [{key: getattr(finding, key) or None for key in keys} for finding in self.findings]
+        return {"verdict": self.verdict, "findings": findings}

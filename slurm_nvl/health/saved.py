@@ -1,0 +1,88 @@
+"""The verdict on saved output, which asks nothing of the machine that it runs on."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.files import MEGABYTE, read_text
+from slurm_nvl.health import gpu_checks, infiniband, kernel_log, smi
+from slurm_nvl.health.rules import REMEDIES, Report, Rulebook, Sign
+from slurm_nvl.health.settings import HealthSettings
+from slurm_nvl.health.xids import check_xids
+
+_LARGEST_REPORT = 16 * MEGABYTE
+
+
+class Saved(NamedTuple):
+    """Paths; - is standard input."""
+
+    nvidia_smi: str | None = None
+    nvlink: str | None = None
+    kernel_log: str | None = None
+    ib_sysfs: str | None = None
+
+
+def judge(saved: Saved, settings: HealthSettings, rack_domain: str = "") -> Report:
+    rulebook = Rulebook(settings.rules)
+    findings = rulebook.weigh(_signs(saved, settings, rulebook, rack_domain.lower()))
+    # One capture cannot show that a passing state has lasted. A domain given by hand is no such state.
+    return Report.of(
+        finding.in_doubt("this may clear by itself")
+        if finding.remedy and rulebook[finding.rule].may_clear and finding.rule != "domain-differs"
+        else finding
+        for finding in findings
+    )
+
+
+def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_domain: str) -> Iterator[Sign]:
+    query = None
+    if saved.kernel_log:
+        yield from _log_signs(saved.kernel_log, rulebook)
+    if saved.nvidia_smi:
+        try:
+            query = smi.parse_query(_text(saved.nvidia_smi))
+        except smi.GarbledError as error:
+            yield Sign("no-answer", f"{saved.nvidia_smi}: {error}")
+        else:
+            yield from gpu_checks.check_gpus(query, settings.gpus)
+            if rack_domain and (domain := gpu_checks.domain_of(query)) != rack_domain:
+                yield Sign("domain-differs", f"it is in {domain or 'none'}, and its rack in {rack_domain}")
+    if saved.nvlink:
+        try:
+            yield from gpu_checks.check_links(smi.parse_links(_text(saved.nvlink)), query, settings.nvlinks)
+        except smi.GarbledError as error:
+            yield Sign("no-answer", f"{saved.nvlink}: {error}")
+    if saved.ib_sysfs:
+        ports = infiniband.read_ports(saved.ib_sysfs)
+        if not ports:
+            yield Sign(
+                "no-answer", f"{saved.ib_sysfs} holds no DEVICE/ports/1, as /sys/class/infiniband does"
+            )
+        else:
+            expected = infiniband.usual_rates(ports) if settings.infiniband is None else settings.infiniband
+            yield from infiniband.check_ports(ports, expected)
+
+
+def _text(path: str) -> str:
+    try:
+        return read_text("/dev/stdin" if path == "-" else path, _LARGEST_REPORT)
+    except NvlError as error:
+        raise UsageError(str(error)) from None  # exit code 1 would say "faulty"
+
+
+def _log_signs(path: str, rulebook: Rulebook) -> Iterator[Sign]:
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            ledger = kernel_log.read_saved(file)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    except smi.GarbledError as error:
+        yield Sign("no-answer", f"{path}: {error}")
+        return
+    yield from check_xids(ledger, rulebook)
+    for sign in check_xids(ledger.before_boot, rulebook):
+        if rulebook[sign.rule].action in REMEDIES:
+            yield sign._replace(rule="before-boot")

@@ -1,0 +1,109 @@
+"""Xids: what the driver has said in the kernel log, and which of it still stands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from slurm_nvl.health.gpu_checks import RECOVERY_RULES
+from slurm_nvl.health.rules import Rulebook, Sign
+from slurm_nvl.health.smi import pci_address
+
+_NVLINK5 = range(144, 151)
+_RECOVERY = 154
+_OFF_THE_BUS = 0  # the driver also says this without an Xid
+_MOST_KINDS = 4096
+
+_ADDRESS = rb"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"
+_MESSAGE = re.compile(
+    rb"NVRM: +(?:Xid +\((?:PCI:)?(%b)[^)\n]{0,40}\): +([0-9]{1,4})\b,? *([^\n]{0,400})"
+    rb"|(?:The NVIDIA )?GPU (?:at (?:PCI:)?)?(%b)"
+    rb"(?:\.[0-9]:?(?: GPU)?|[^\n]{0,80}(?:\n[^\n]{0,200}){0,2}?|[^\n]{0,200}) fallen off the bus)"
+    % (_ADDRESS, _ADDRESS)
+)
+_BOOT = re.compile(rb"Linux version [0-9]+\.[0-9]+\S* \(")
+# A process's name comes earlier in the line and is a user's to choose, so the last match counts.
+_FATALITY = re.compile(rb".*\b((?<!non-)fatal|non-?fatal)\b", re.IGNORECASE)
+_CHANGE = re.compile(rb"(?:.*from 0x([0-9a-f]{1,4}) .*|.*)\bto 0x([0-9a-f]{1,4})\b", re.IGNORECASE)
+_RESET_ACTIONS = (b"1", b"4", b"6")
+_PROCESS = re.compile(r"^pid=[^,]*, name=.{0,15}?, ")
+
+
+class Xid(NamedTuple):
+    gpu: str
+    code: int
+    kind: str  # fatal or nonfatal for NVLink 5; for 154 the new action's number, or "was reset"
+    text: str
+    order: int  # its place in the log
+
+
+class Ledger:
+    """The latest Xid of each kind on each GPU: all that a verdict needs, however long the log."""
+
+    def __init__(self, xids: Iterable[Xid] = (), count: int = 0) -> None:
+        self._latest = {xid[:3]: xid for xid in xids}
+        self.count = count
+        self.before_boot: list[Xid] = []
+
+    def __iter__(self) -> Iterator[Xid]:
+        return iter(sorted(self._latest.values(), key=lambda xid: xid.order))
+
+    def read(self, lines: bytes) -> None:
+        """Take in more of the log. A boot ends all that came before it."""
+        for number, part in enumerate(_BOOT.split(lines) if b"Linux version" in lines else [lines]):
+            if number and self._latest:
+                self.before_boot, self._latest = list(self), {}
+            self._read_one_boot(part)
+
+    def _read_one_boot(self, lines: bytes) -> None:
+        newest = {}
+        for order, (address, code, text, fallen) in enumerate(_MESSAGE.findall(lines), self.count + 1):
+            newest[address or fallen, code, _kind(code, text) if code in _HAVE_KINDS else ""] = text, order
+            self.count = order
+        for (address, code, kind), (text, order) in sorted(newest.items(), key=lambda item: item[1][1]):
+            words = _PROCESS.sub("", text.decode(errors="replace").strip())
+            xid = Xid(pci_address(address.decode()), int(code or _OFF_THE_BUS), kind, words, order)
+            if len(self._latest) < _MOST_KINDS or xid[:3] in self._latest:
+                self._latest[xid[:3]] = xid
+
+
+_HAVE_KINDS = frozenset(b"%d" % code for code in (*_NVLINK5, _RECOVERY))
+
+
+def _kind(code: bytes, text: bytes) -> str:
+    if code != b"154":
+        if (usual := text.rfind(b"atal ")) > 3 and text[usual + 5 :].lstrip().startswith(b"XC"):
+            return "fatal" if text[usual - 2 : usual] == b" F" else "nonfatal"  # quick, for a flood
+        word = _FATALITY.match(text)
+        return word[1].decode().lower().replace("-", "") if word else ""
+    change = _CHANGE.match(text)
+    if not change:
+        return ""
+    action = int(change[2], 16)
+    return "was reset" if action == 0 and change[1] in _RESET_ACTIONS else str(action)
+
+
+def check_xids(xids: Iterable[Xid], rulebook: Rulebook) -> Iterator[Sign]:
+    """`xids` in the order of the log."""
+    xids = list(xids)
+    last_word = {xid.gpu: xid for xid in xids if xid.code == _RECOVERY and xid.kind}
+    last_reset = {xid.gpu: xid.order for xid in xids if xid.kind == "was reset"}
+    for xid in xids:
+        rule, evidence = f"xid-{xid.code}", f"Xid {xid.code}, {xid.text}"
+        driver = last_word.get(xid.gpu)
+        if xid.code == _OFF_THE_BUS:
+            rule, evidence = "gpu-lost", "the kernel log says that it has fallen off the bus"
+        elif xid.code == _RECOVERY and xid.kind:
+            if xid is not driver or xid.kind in ("0", "was reset"):
+                continue
+            rule = RECOVERY_RULES.get(int(xid.kind), "recovery-unknown")
+        elif xid.code in _NVLINK5:
+            # When the driver asks for a reset too, the Xid stays: it says that the cause is a link.
+            overruled = driver and driver.order > xid.order and driver.kind in ("0", "3", "5", "was reset")
+            if overruled or xid.kind == "nonfatal":
+                rule = "xid-nonfatal"
+            elif not xid.kind:
+                rule = "xid-unknown"
+        if not (xid.order < last_reset.get(xid.gpu, 0) and rulebook[rule].action == "reset"):
+            yield Sign(rule, evidence, xid.gpu)

@@ -1,0 +1,85 @@
+"""Nodes as an administrator sees them: their records, the jobs that hold them, and changing their state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
+
+_NODE_COLUMNS = ("NodeList", "StateComplete", "Reason", "TimeStamp", "Comment", "NodeAddr", "Port")
+_JOB_COLUMNS = ("JobID", "HetJobID", "State", "NodeList", "BatchHost", "Comment")
+
+
+class NodeRecord(NamedTuple):
+    name: str
+    state: frozenset[str] = frozenset({"idle"})  # the base state and its flags, in lower case
+    reason: str = ""
+    since: int = 0  # when the reason was written, by slurmctld's clock
+    comment: str = ""
+    address: str = ""
+    port: int = 0  # slurmd's
+
+    @property
+    def is_out(self) -> bool:
+        return bool(self.state & {"drain", "down", "fail"})
+
+    @property
+    def is_in_transit(self) -> bool:
+        """Slurm is rebooting it, has it switched off, or does not accept it yet."""
+        return any(flag.startswith(("reboot", "power", "future", "invalid")) for flag in self.state)
+
+
+class Allocation(NamedTuple):
+    """A job, or one component of a heterogeneous job."""
+
+    job: int
+    leader: int  # the first component's id; a plain job's own
+    state: str  # running, completing, ...
+    nodes: tuple[str, ...]  # of a completing job, those that have not finished
+    batch_host: str = ""
+    comment: str = ""
+
+
+def records(node: str = "", timeout: float = TIMEOUT_SECONDS) -> dict[str, NodeRecord]:
+    """Every node's record, or one node's, for which slurmctld has a far cheaper call."""
+    argv = ["sinfo", "--all", "--Node", *([f"--nodes={node}"] if node else [])]
+    return {
+        row["NodeList"]: NodeRecord(
+            row["NodeList"],
+            frozenset(row["StateComplete"].lower().split("+")),
+            "" if row["Reason"] == "none" else row["Reason"],
+            _number(row["TimeStamp"]),
+            row["Comment"],
+            row["NodeAddr"],
+            _number(row["Port"]),
+        )
+        for row in table(argv, _NODE_COLUMNS, timeout)
+    }
+
+
+def allocations(timeout: float = TIMEOUT_SECONDS) -> list[Allocation]:
+    """The jobs that hold nodes."""
+    argv = ["squeue", "--all", "--states=running,suspended,stopped,configuring,completing"]
+    return [
+        Allocation(
+            _number(row["JobID"]),
+            _number(row["HetJobID"]) or _number(row["JobID"]),
+            row["State"].lower(),
+            tuple(hostlist.expand(row["NodeList"])),
+            row["BatchHost"],
+            row["Comment"],
+        )
+        for row in table(argv, _JOB_COLUMNS, timeout)
+    ]
+
+
+def update(nodes: Sequence[str], timeout: float = TIMEOUT_SECONDS, **fields: str) -> None:
+    """Set `state`, `reason` or `comment`. The states drain and down need a reason."""
+    changes = [f"{key}={value}" for key, value in fields.items()]
+    run(["scontrol", "update", f"nodename={hostlist.compress(nodes)}", *changes], timeout=timeout)
+
+
+def _number(text: str) -> int:
+    return int(text) if text.strip().isdecimal() else 0

@@ -1,0 +1,76 @@
+import dataclasses
+import json
+import os
+
+import pytest
+import yaml
+from lab import gpus
+
+from slurm_nvl.health import imex, keeper
+from slurm_nvl.health.settings import HealthSettings
+from slurm_nvl.settings import parse_section
+
+
+class Node:
+    """The lab's simulated GPUs in a folder, and settings that point there. Its slurmctld is down."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.values = {
+            "source": "nvidia-smi",
+            "path": [str(folder)],
+            "kernel_log": str(folder / "kmsg"),
+            "ib_sysfs": str(folder / "ib"),
+            "log_file": str(folder / "log"),
+            "history_dir": str(folder / "lib"),
+            "verdict_file": str(folder / "run" / "verdict.json"),
+        }
+        self.tool("nvidia-smi", gpus.NVIDIA_SMI.format(folder=folder).partition("\n")[2])
+        for command in ("sinfo", "scontrol"):
+            self.tool(
+                command, f"echo {command} >>{folder}/asked; echo Unable to contact slurm controller; exit 1"
+            )
+        self.show()
+        self.configure()
+
+    def configure(self, **values):
+        self.values |= values
+        self.settings = parse_section(self.values, HealthSettings, "health")
+        (self.folder / "nvl.yaml").write_text(yaml.safe_dump({"health": self.values}))
+
+    def tool(self, name, script):
+        (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / name).chmod(0o755)
+
+    def show(self, kind=None, **fault):
+        gpus.show(self.folder, dataclasses.replace(gpus.FAULTS[kind] if kind else gpus.Fault(), **fault))
+
+    def port(self, device, state="4: ACTIVE", rate=400, layer="InfiniBand"):
+        port = self.folder / "ib" / device / "ports" / "1"
+        port.mkdir(parents=True, exist_ok=True)
+        for name, value in {"state": state, "rate": f"{rate} Gb/sec (4X NDR)", "link_layer": layer}.items():
+            (port / name).write_text(f"{value}\n")
+
+    def check(self):
+        """The verdict that a prolog leaves, and the rules of its findings."""
+        keeper.Keeper(self.settings).check("urgent")
+        return self.verdict["verdict"], {finding["rule"] for finding in self.verdict["findings"]}
+
+    @property
+    def verdict(self):
+        return json.loads((self.folder / "run" / "verdict.json").read_text())
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+
+@pytest.fixture
+def node(tmp_path_factory, monkeypatch):
+    node = Node(tmp_path_factory.mktemp("node"))  # a short path, for the watch's socket
+    monkeypatch.setenv("NVL_CONFIG", str(node.folder / "nvl.yaml"))
+    monkeypatch.setenv("PATH", f"{node.folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(keeper, "_uptime", lambda: node.uptime)
+    monkeypatch.setattr(imex, "starts_at_boot", lambda: False)
+    node.uptime = 86400
+    return node
