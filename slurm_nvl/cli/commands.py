@@ -7,6 +7,7 @@ import importlib
 import click
 
 from slurm_nvl import __version__
+from slurm_nvl.cli.completion import SbatchCommand, any_file
 
 # name: module in this package, and the click command in it
 _COMMANDS = {
@@ -20,9 +21,13 @@ _COMMANDS = {
     "health": ("health", "health"),
     "defrag": ("defrag", "defrag"),
     "snapshot": ("defrag", "snapshot"),
+    "metrics": ("rack_map", "metrics"),
     "capacity": ("capacity", "capacity"),
     "simulate": ("simulate", "simulate"),
     "report": ("report", "report"),
+    "doctor": ("site", "doctor"),
+    "install-files": ("site", "install_files"),
+    "completion": ("completion", "completion"),
 }
 
 
@@ -44,8 +49,8 @@ def nvl() -> None:
     """Slurm as a first-class scheduler for NVIDIA NVL72 racks."""
 
 
-@click.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.command(cls=SbatchCommand, add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, shell_complete=any_file)
 def sbatch(arguments: tuple[str, ...]) -> None:
     """Submit a job in rack-sized slices, with spares."""
     raise SystemExit(importlib.import_module(f"{__package__}.sbatch").submit(list(arguments)))

@@ -33,6 +33,8 @@ def why_fixed(victim: RunningJob, job: PendingJob, limits: Limits) -> str:
     """Why `victim` may not be moved for `job`; empty if it may."""
     if not victim.preemptible:
         return "not preemptible"
+    if victim.pinned:
+        return victim.pinned
     if (victim.tier, victim.priority) > (job.tier, job.priority):
         return "of higher priority"
     if victim.id in job.protected:
@@ -103,7 +105,7 @@ class _Planner:
             return Skip(job.id, "not_examined", f"is behind the {depth} that one pass examines")
         self.depth -= 1
         wait, _ = natural_start(self.floor, job)
-        if wait <= self.limits.soon_seconds:
+        if wait <= (0 if job.urgent else self.limits.soon_seconds):
             return Skip(job.id, "soon", f"will have room within {words.duration(wait)}, as running jobs end")
         return self._clear(job, wait)
 

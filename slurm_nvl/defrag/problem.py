@@ -74,7 +74,7 @@ class Problem:
             job, rack_of = self._floor.jobs[job_id], self._floor.rack_of
             racks = [rack_of[node] for node in job.nodes if node in rack_of]
             weight = job.cost_gpu_hours * 3600 + _NUISANCE
-            self._candidates[job_id] = Candidate(weight, frozenset(racks), _pieces(job, racks))
+            self._candidates[job_id] = Candidate(weight, frozenset(racks), pieces_of(job, racks))
         return self._candidates[job_id]
 
     def options(self, spares: int) -> Iterator[Option]:
@@ -108,7 +108,8 @@ def _survey(floor: Floor, nodes: list[str], excluded: Set[str], movable: Set[int
     return site
 
 
-def _pieces(job: RunningJob, racks: list[int]) -> Counter[Piece]:
+def pieces_of(job: RunningJob, racks: list[int]) -> Counter[Piece]:
+    """What a job needs to start again. `racks` has the rack of each of its nodes."""
     sizes = job.slices or ([len(racks)] if len(set(racks)) == 1 else [1] * len(racks))
     return Counter(Piece(size, job.excluded) for size in sizes)
 

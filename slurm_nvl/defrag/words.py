@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from slurm_nvl.defrag.plan import Plan
 from slurm_nvl.model.snapshot import PendingJob
 
 
@@ -35,3 +36,21 @@ def shape(job: PendingJob) -> str:
     if len(sizes) == 1:
         return f"{count(sizes[0], 'node')} in one rack"
     return f"{len(sizes):,} slices of {listing(sorted(set(sizes), reverse=True))} nodes"
+
+
+def deed(plan: Plan) -> str:
+    """What a plan does, in words that follow "will"."""
+    racks = listing(plan.racks)
+    if plan.hold_seconds is not None:
+        when = duration(plan.hold_seconds)
+        return (
+            f"hold {racks} for job {plan.job}, which backfill keeps passing over; it has room within {when}"
+        )
+    victims = f"job{'s' * (len(plan.moves) > 1)} {listing(plan.victims)}"
+    means = f" by requeueing {victims}, at a cost of {gpu_hours(plan.cost_gpu_hours)}" if plan.moves else ""
+    return f"free {racks} for job {plan.job}{means}"
+
+
+def printable(text: str) -> str:
+    """Users choose parts of what is printed, and must not steer a terminal or forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -28,6 +28,7 @@ class RunningJob:
     moves: int = 0  # how often defrag has requeued it
     slices: tuple[int, ...] = ()  # what must share a rack when it starts again, if not all that did
     excluded: frozenset[str] = frozenset()  # nodes that it may not use
+    pinned: str = ""  # why it must stay although it is preemptible: "tied to named nodes"
     user: str = ""
 
     @property
@@ -51,6 +52,7 @@ class PendingJob:
     planned_nodes: frozenset[str] = frozenset()  # what backfill keeps for it,
     planned_in_seconds: float = inf  # and from when
     starved: bool = False  # a heterogeneous job that backfill keeps passing over
+    urgent: bool = False  # a follower: a whole run stands still while it waits
     user: str = ""
 
     @property

@@ -16,6 +16,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.slurm.command import SlurmError, run, table
 from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation, clock_seconds
 
+_NODE_COLUMNS = ("NodeList", "StateComplete", "features_act", "Gres", "Reason")
 _TEXT_COLUMNS = {
     "state": "State",
     "user": "UserName",
@@ -63,13 +64,13 @@ _NO_LIMIT = 365 * 86400  # what a job without one may show once it runs
 
 class Backend:
     def nodes(self) -> dict[str, NodeRecord]:
-        rows = table(["sinfo", "--all", "--exact"], ["NodeList", "StateComplete", "features_act", "Gres"])
         nodes = {}
-        for row in rows:
+        for row in table(["sinfo", "--all", "--exact"], _NODE_COLUMNS):
             state = frozenset(row["StateComplete"].lower().split("+"))
             features = frozenset(filter(None, row["features_act"].split(",")))
+            reason = "" if row["Reason"] == "none" else row["Reason"]
             for name in hostlist.expand(row["NodeList"]):
-                nodes[name] = NodeRecord(name, state, features, row["Gres"])
+                nodes[name] = NodeRecord(name, state, features, row["Gres"], reason)
         return nodes
 
     def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[JobRecord]:

@@ -19,6 +19,7 @@ class NodeRecord(NamedTuple):
     state: frozenset[str]  # the base state and its flags, in lower case
     features: frozenset[str] = frozenset()  # the active ones
     gres: str = ""  # "gpu:gb200:4(S:0-1)"
+    reason: str = ""  # why it is drained or down
 
     @property
     def in_service(self) -> bool:

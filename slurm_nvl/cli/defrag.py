@@ -1,0 +1,110 @@
+"""`nvl defrag` and `nvl snapshot`: free whole racks at the least cost, and show the bill."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import replace
+
+import click
+
+from slurm_nvl.cli.output import json_option, print_json, warn
+from slurm_nvl.defrag import audit, journal, settings, words
+from slurm_nvl.files import write_atomically
+from slurm_nvl.model.events import Event
+
+
+@click.group()
+def defrag() -> None:
+    """Free whole racks for jobs that topology alone blocks."""
+
+
+@defrag.command()
+@click.option("--snapshot", "path", metavar="FILE", help="Plan for a saved or written state; - is stdin.")
+@json_option
+def plan(path: str | None, as_json: bool) -> None:
+    """Show what defrag would do, and change nothing."""
+    from slurm_nvl.defrag import planner, snapshot_file
+
+    if path is None:
+        from slurm_nvl.defrag import live
+
+        state, _, limits = live.observe()
+    else:
+        state, limits = snapshot_file.load(path), settings.load()
+    outcome = planner.plan(state, limits)
+    if as_json:
+        print_json(outcome.to_dict())
+    else:
+        from slurm_nvl.cli import plan_view
+
+        plan_view.show(state, outcome)
+
+
+@defrag.command()
+@click.option("--once", is_flag=True, help="Make one pass, see it through, and exit (for cron).")
+@click.option("--observe-only", is_flag=True, help="Log what would be done, and do nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
+def run(once: bool, observe_only: bool, as_json: bool) -> None:
+    """Reserve racks and requeue the jobs in them."""
+    from slurm_nvl.defrag import daemon
+    from slurm_nvl.slurm.backend import connect
+
+    site = settings.load()
+    site = replace(site, observe_only=True) if observe_only else site
+
+    def report(event: Event) -> None:
+        print(json.dumps(event.to_dict()) if as_json else _line(event), flush=True)
+
+    with journal.locked(site.state_dir, wait=not once) as ours:
+        if not once:
+            daemon.run_forever(connect(), site, report, warn)
+        if ours:
+            daemon.run_once(connect(), site, report)
+        if not as_json and (not ours or journal.is_paused(site.state_dir)):
+            print("Defrag is paused." if ours else "Another nvl defrag is at work.")
+
+
+@defrag.command()
+def pause() -> None:
+    """Disturb no further job until `resume`."""
+    journal.set_paused(settings.load().state_dir, True)
+    print("Defrag is paused.")
+
+
+@defrag.command()
+def resume() -> None:
+    """Undo `pause`."""
+    journal.set_paused(settings.load().state_dir, False)
+    print("Defrag is not paused.")
+
+
+@defrag.command()
+@click.argument("job", type=click.IntRange(min=1), required=False)
+@json_option
+def log(job: int | None, as_json: bool) -> None:
+    """Show the audit log, or its lines on one job."""
+    events = audit.read(settings.load().state_dir)
+    events = [event for event in events if job is None or job in (event.job, event.details.get("victim"))]
+    if as_json:
+        print_json([event.to_dict() for event in events])
+    else:
+        print("".join(f"{_line(event)}\n" for event in events), end="")
+
+
+@click.command()
+@click.option("-o", "--output", metavar="FILE", help="Write to a file in place of standard output.")
+@json_option
+def snapshot(output: str | None, as_json: bool) -> None:
+    """Save the cluster's state for `nvl defrag plan --snapshot`."""
+    from slurm_nvl.defrag import live, snapshot_file
+
+    text = snapshot_file.dump(live.observe().snapshot, as_json or (output or "").endswith(".json"))
+    if output:
+        write_atomically(output, text)
+    else:
+        print(text, end="")
+
+
+def _line(event: Event) -> str:
+    return f"{time.strftime('%F %T', time.localtime(event.time))} {words.printable(event.message)}"
