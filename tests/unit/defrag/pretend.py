@@ -1,0 +1,140 @@
+"""A pretend Slurm and clock, for the executor's logic. tests/cluster holds the executor to the real one."""
+
+from slurm_nvl.defrag import reading
+from slurm_nvl.defrag.jobs import gather
+from slurm_nvl.defrag.settings import DefragSettings
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.slurm.command import SlurmError
+from slurm_nvl.slurm.policy import PartitionRules
+from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
+
+NOW = 1_000_000
+RACKS = [Rack(f"r{rack}", tuple(hostlist.expand(f"r{rack}n[1-6]"))) for rack in (1, 2, 3)]
+NODES = {node: NodeRecord(node, frozenset({"idle"}), gres="gpu:4") for rack in RACKS for node in rack.nodes}
+PARTITIONS = {"gpu": PartitionRules("r[1-3]n[1-6]"), "cpu": PartitionRules("c1")}
+SETTINGS = DefragSettings()
+
+
+def running(id, nodes, tag="preemptible", **fields):
+    count = len(hostlist.expand(nodes))
+    base = JobRecord(id, "RUNNING", "ada", comment=f"[nvl:1 {tag}]" if tag else "", partition="gpu")
+    return base._replace(nodes=nodes, node_count=count, start_time=NOW - 3600)._replace(**fields)
+
+
+def pending(id, count, tag="", **fields):
+    base = JobRecord(id, "PENDING", "bob", comment=f"[nvl:1 {tag}]" if tag else "", partition="gpu")
+    return base._replace(reason="Resources", node_count=count, max_nodes=count, eligible_time=NOW)._replace(
+        **fields
+    )
+
+
+def reading_of(records, nodes=NODES, reservations=(), partitions=PARTITIONS, **fields):
+    return reading.Reading(
+        reading.Look(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
+    )
+
+
+class Killed(BaseException):
+    pass
+
+
+class PretendSlurm:
+    """Jobs end at once, and a job starts when the nodes of the reservation that it names are free."""
+
+    def __init__(self, *records):
+        self.records = {record.ref: record for record in records}
+        self.node_records, self.reserved = dict(NODES), {}
+        self.now, self.calls, self.refuses = float(NOW), [], set()
+        self.on_signal = self.on_tick = lambda: None
+        self.lives = float("inf")  # how many effects there are before a kill
+
+    def change(self, ref, **fields):
+        self.records[ref] = self.records[ref]._replace(**fields)
+
+    def sleep(self, seconds):
+        self.now += seconds
+        self.on_tick()
+
+    def may_die(self):
+        self.lives -= 1
+        if self.lives == -1:
+            raise Killed
+
+    def _call(self, name, ref):
+        self.may_die()
+        if name in self.refuses:
+            raise SlurmError(f"scontrol failed: no {name}")
+        self.calls.append((name, ref))
+
+    def nodes(self):
+        return self.node_records
+
+    def reservations(self):
+        return list(self.reserved.values())
+
+    def jobs(self, refs=(), ended=False):
+        busy = {
+            node
+            for job in self.records.values()
+            if job.state == "RUNNING"
+            for node in hostlist.expand(job.nodes)
+        }
+        for ref, job in self.records.items():
+            kept = self.reserved.get(job.reservation)
+            if (
+                job.state == "PENDING"
+                and job.priority
+                and kept
+                and busy.isdisjoint(hostlist.expand(kept.nodes))
+            ):
+                self.change(ref, state="RUNNING", nodes=kept.nodes, start_time=self.now)
+        return [job for job in self.records.values() if ended or job.state in ("PENDING", "RUNNING")]
+
+    def reserve(self, name, nodes, user, delay, seconds):
+        self._call("reserve", name)
+        if name in self.reserved:
+            raise SlurmError("scontrol failed: Duplicate reservation name")
+        self.reserved[name] = Reservation(
+            name, hostlist.compress(nodes), self.now + delay, self.now + delay + seconds
+        )
+
+    def unreserve(self, name):
+        self._call("unreserve", name)
+        if any(
+            job.reservation == name and job.state in ("PENDING", "RUNNING") for job in self.records.values()
+        ):
+            raise SlurmError("scontrol failed: Requested reservation is in use")
+        del self.reserved[name]
+
+    def bind(self, ref, reservation):
+        self._call("bind" if reservation else "unbind", ref)
+        self.change(ref, reservation=reservation)
+
+    def requeue(self, ref, even_if_ended=False):
+        self._call("requeue", ref)
+        if self.records[ref].state == "RUNNING" or even_if_ended:
+            restarts = self.records[ref].restarts + 1
+            self.change(ref, state="PENDING", nodes="", restarts=restarts, eligible_time=self.now + 121)
+
+    def make_eligible(self, ref):
+        self._call("make_eligible", ref)
+        self.change(ref, eligible_time=self.now)
+
+    def cancel(self, ref):
+        self._call("cancel", ref)
+        self.change(ref, state="CANCELLED")
+
+    def signal(self, ref, number, batch_only):
+        self._call("signal", ref)
+        self.on_signal()
+
+    def notify(self, job_id, message):
+        self._call("notify", str(job_id))
+
+    def set_admin_comment(self, ref, comment):
+        self._call("note", ref)
+        self.change(ref, admin_comment=comment)
+
+    def script(self, job_id):
+        return "#!/bin/sh\n"
