@@ -9,9 +9,8 @@ import sys
 
 _ROLES = {
     "batch": "slurm_nvl.run.batch",
-    "supervisor": "slurm_nvl.run.supervisor",
+    "supervisor": "slurm_nvl.run.accession",
     "agent": "slurm_nvl.run.agent",
-    "follower": "slurm_nvl.run.follower",
     "shim": "slurm_nvl.run.shims.dispatch",
 }
 

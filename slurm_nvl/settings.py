@@ -92,6 +92,8 @@ def _convert(value: object, kind: Any, where: str) -> Any:
         }
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return parse_section(value, kind, where)
+    if value is False and "off" in arguments:  # YAML reads a bare `off` as false
+        return "off"
     if kind is Any or (origin is typing.Literal and value in arguments):
         return value
     if kind in (bool, str) and isinstance(value, kind):

@@ -5,9 +5,10 @@ Every event has `version`, `time`, `job`, `kind` and `message`. The kinds and th
     start     slices: [{rack, active, spares}]
     fault     node, rack, cause (silent, verdict, drain, down, manual), active
     swap      node, spare, rack
+    restart   nothing more (the script runs again, though no node is at fault)
     resume    attempt, seconds (from noticing the fault to running again)
     move      slice, rack (the old one), follower
-    moved     slice, rack (the new one), follower
+    moved     slice, rack (the new one), active, spares, follower
     takeover  node
     release   nodes
     note      nothing more

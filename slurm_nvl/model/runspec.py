@@ -63,7 +63,13 @@ class RunSpec:
     environment: dict[str, str | None] = field(default_factory=dict)
     slice_options: tuple[str, ...] = ()  # the sbatch options of one slice, for a follower job
     required_nodes: str = ""  # a host list from --nodelist: these are active before any others
+    slurm_folder: str = ""  # where Slurm's commands are, for a job that exports no PATH
     settings: RunSettings = RunSettings()
+
+    @property
+    def signals_batch_step(self) -> bool:
+        """Whether --signal is for the script, and not for its steps."""
+        return "B" in self.signal.rpartition(":")[0].upper()
 
     def to_json(self) -> str:
         values = asdict(self) | {"script": base64.b64encode(self.script).decode()}

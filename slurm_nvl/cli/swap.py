@@ -1,0 +1,24 @@
+"""nvl swap: replace a node by hand."""
+
+from __future__ import annotations
+
+import click
+
+from slurm_nvl.cli.output import json_option, print_json
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.run import inquiry
+from slurm_nvl.settings import load_section
+
+
+@click.command()
+@click.argument("job", type=click.IntRange(min=1))
+@click.argument("node")
+@json_option
+def swap(job: int, node: str, as_json: bool) -> None:
+    """Replace a slow node of a running job by a spare. The node is not drained."""
+    run = inquiry.find(job, load_section("run", RunSettings))
+    spare = inquiry.swap(run, node)
+    if as_json:
+        print_json({"job": run.job, "node": node, "spare": spare})
+    else:
+        print(f"{spare} replaces {node} in job {run.job}.")

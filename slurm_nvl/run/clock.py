@@ -1,0 +1,23 @@
+"""Time that passes only while this process runs."""
+
+from __future__ import annotations
+
+import time
+
+
+class RunningClock:
+    """Counts at most `longest_step` between two ticks.
+
+    After `scontrol suspend`, or a stall of its own, a process must not blame its peers for a
+    silence that it slept through.
+    """
+
+    def __init__(self, longest_step: float) -> None:
+        self.now = 0.0
+        self._longest_step = longest_step
+        self._last_tick = time.monotonic()
+
+    def tick(self) -> float:
+        previous, self._last_tick = self._last_tick, time.monotonic()
+        self.now += min(self._last_tick - previous, self._longest_step)
+        return self.now

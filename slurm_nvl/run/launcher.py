@@ -1,0 +1,94 @@
+"""Keeping an agent on every node in service."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from slurm_nvl import runtime
+from slurm_nvl.run import processes
+from slurm_nvl.run.folder import RunFolder
+from slurm_nvl.run.messages import Presence
+from slurm_nvl.run.state import RunState
+from slurm_nvl.slurm import steps
+from slurm_nvl.slurm.command import locate
+
+_MOST_TRIES = 3
+_RECONNECT_SECONDS = 2.5  # an agent that is alive finds a new supervisor sooner than this
+_STUCK_SECONDS = 10.0  # one dead node can hold up the launch of a whole step
+_OPTIONS = (
+    *("--job-name=nvl-agent", "--overlap", "--mpi=none", "--cpu-bind=none", "--input=none", "--chdir=/"),
+    *("--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--quiet", "--mem=0"),
+)
+
+
+@dataclass
+class _Launch:
+    srun: subprocess.Popen[bytes]
+    began: float
+
+
+class Launcher:
+    def __init__(self, folder: RunFolder) -> None:
+        self.starting: set[str] = set()  # new to the run, and not yet heard from
+        self.unstartable: set[str] = set()
+        self._folder = folder
+        self._tries: Counter[str] = Counter()
+        self._latest: dict[str, _Launch] = {}
+        self._sruns: list[subprocess.Popen[bytes]] = []
+
+    def review(self, state: RunState, presence: Mapping[str, Presence], now: float) -> None:
+        self._sruns = [srun for srun in self._sruns if srun.poll() is None]
+        wanted = []
+        for node in state.in_service:
+            agent, latest = presence[node], self._latest.get(node)
+            if agent.connected:
+                self.starting.discard(node)
+                self._latest.pop(node, None)
+                del self._tries[node]
+            elif latest is None:
+                if node in self.starting or agent.silent_for > _RECONNECT_SECONDS:
+                    wanted.append(node)
+            elif self._tries[node] < _MOST_TRIES:
+                if now - latest.began > (_STUCK_SECONDS if latest.srun.returncode is None else 1.0):
+                    wanted.append(node)
+            elif latest.srun.returncode is not None and node in self.starting:
+                self.unstartable.add(node)
+        for group in self._groups(state, wanted):
+            launch = _Launch(self._start(state, group), now)
+            self._latest |= dict.fromkeys(group, launch)
+            self._tries.update(group)
+
+    def abandon(self) -> None:
+        """Leave the agents running. An srun that stayed would kill them all when this node is let go."""
+        for srun in self._sruns:
+            if srun.poll() is None:
+                processes.kill_with_children(srun.pid)
+
+    def _groups(self, state: RunState, nodes: Iterable[str]) -> Iterable[list[str]]:
+        """One step for the job; after a failure one for each slice; then one for each node."""
+        slice_of = state.slice_of()
+        groups: dict[tuple[int, object], list[str]] = {}
+        for node in nodes:
+            tries, part = self._tries[node], slice_of[node]
+            groups.setdefault((tries, (state.job_of(part), part.job, node)[tries]), []).append(node)
+        return groups.values()
+
+    def _start(self, state: RunState, nodes: list[str]) -> subprocess.Popen[bytes]:
+        parts = state.step_parts(dict.fromkeys(nodes, 1))
+        command = [*runtime.command(), "agent", self._folder.path, str(state.incarnation)]
+        environment = steps.srun_environment(os.environ, state.het_size_of(parts[0]))
+        with open(self._folder.log, "ab") as log:
+            srun = subprocess.Popen(
+                [locate("srun"), *steps.srun_arguments([(part, _OPTIONS) for part in parts], command)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment | {processes.AGENT_VARIABLE: "1"},
+                start_new_session=True,
+            )
+        self._sruns.append(srun)
+        return srun

@@ -1,0 +1,57 @@
+"""What the supervisor and the agents tell each other.
+
+Both sides state how things stand, never what has changed. So a lost connection, or a new
+supervisor, needs no replay: the next message puts everything right.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+HEARTBEAT_SECONDS = 1.0
+
+
+def heartbeat_seconds(patience: float) -> float:
+    return min(HEARTBEAT_SECONDS, patience / 7)
+
+
+def lease_seconds(patience: float) -> float:
+    """How long an agent's tasks may run unconfirmed: they are dead before anyone replaces them."""
+    return patience - 1.5 * heartbeat_seconds(patience)
+
+
+@dataclass(frozen=True)
+class Orders:
+    attempt: int  # all that belongs to another attempt must die
+    head: str = ""  # the node that runs the script; empty until every node is clear
+    generation: int = 0
+    check: int = 0  # raised to ask for a fresh look at the node's health
+    signals: tuple[int, ...] = ()  # all that the script has been sent; an agent passes on the new ones
+    successor: str = ""  # the node that is asked to take over as supervisor
+    retired: bool = False  # this node has no part in the run
+    wait_status: int | None = None  # the run has ended, like this
+
+
+@dataclass(frozen=True)
+class Report:
+    node: str
+    clear_for: int = -1  # the attempt for which no older process is left
+    retired: bool = False  # it knows that it has no part in the run
+    generation: int = 0  # of the orders that it has obeyed
+    fenced: int = -1  # the attempt whose tasks were killed because the lease ran out
+    fault: str = ""
+    rack_wide: bool = False
+    checked: int = 0
+    script: int = -1  # the attempt whose script this agent has started
+    wait_status: int | None = None  # that script's, once it has ended
+    batch_signals: tuple[int, ...] = ()  # from the batch step, for a script that runs elsewhere
+    terminated: bool = False  # Slurm sent SIGTERM: the job may be ending
+
+
+@dataclass(frozen=True)
+class Presence:
+    """An agent, as the supervisor sees it."""
+
+    report: Report | None = None  # the last one
+    connected: bool = False
+    silent_for: float = 0.0

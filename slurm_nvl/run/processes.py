@@ -1,0 +1,142 @@
+"""Finding a run's processes on this node."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+MARK_VARIABLE = "NVL_ATTEMPT"  # <token>.<attempt>, in the script and in every task
+GENERATION_VARIABLE = "NVL_GENERATION"
+AGENT_VARIABLE = "NVL_AGENT"
+
+_STEPD = b"slurmstepd: ["
+# What a job's owner can send; nvl's own processes must survive all of them.
+CATCHABLE_SIGNALS = frozenset(
+    signal.Signals[f"SIG{name}"]
+    for name in ("HUP", "INT", "QUIT", "ABRT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU")
+)
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    variables: Mapping[str, str]  # only nvl's own
+    step: str = ""  # for a slurmstepd: <job>.<step>
+
+
+def mark(token: str, attempt: int) -> str:
+    return f"{token}.{attempt}"
+
+
+def original_environment() -> dict[str, str]:
+    """This process's environment as it was given; Python adds LC_CTYPE to os.environ."""
+    return _environment("self")
+
+
+def scan() -> dict[int, Process]:
+    """This user's living processes, and the slurmstepds."""
+    found = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError):  # it has just ended
+            head, _, tail = _read(name, "stat").rpartition(b")")
+            state, parent = tail.split()[:2]
+            if head.endswith(b"(slurmstepd"):
+                title = _read(name, "cmdline")
+                step = title[len(_STEPD) :].partition(b"]")[0] if title.startswith(_STEPD) else b""
+                found[int(name)] = Process(int(name), int(parent), {}, step.decode())
+            elif state not in b"ZX" and os.stat(f"/proc/{name}").st_uid == os.getuid():
+                variables = {
+                    key: value for key, value in _environment(name).items() if key.startswith("NVL_")
+                }
+                found[int(name)] = Process(int(name), int(parent), variables)
+    return found
+
+
+def doomed(table: Mapping[int, Process], me: int, token: str, spare_attempt: int | None) -> set[int]:
+    """The run's processes that do not belong to `spare_attempt`, with all their descendants.
+
+    With None, that includes the tasks that have cleared their environment and so lost the mark.
+    """
+    spared = None if spare_attempt is None else mark(token, spare_attempt)
+    roots = {p.pid for p in table.values() if _mark_of(p).startswith(f"{token}.") and _mark_of(p) != spared}
+    if spare_attempt is None:
+        roots |= {p.pid for p in tasks(table, me)}
+    children: dict[int, list[int]] = {}
+    for process in table.values():
+        children.setdefault(process.parent, []).append(process.pid)
+    family = list(roots)
+    for pid in family:
+        family.extend(child for child in children.get(pid, ()) if child not in roots)
+    return set(family) - {me}
+
+
+def tasks(table: Mapping[int, Process], me: int) -> list[Process]:
+    """The first process of each task in the job's numbered steps; `me` is an agent of that job."""
+    ancestor = table.get(me)
+    while ancestor and not ancestor.step:
+        ancestor = table.get(ancestor.parent)
+    if ancestor is None:  # /proc hides other users
+        return []
+    job = ancestor.step.partition(".")[0]
+    stepds = {
+        p.pid
+        for p in table.values()
+        if p is not ancestor and p.step.startswith(f"{job}.") and p.step[len(job) + 1 :][:1].isdigit()
+    }
+    return [
+        p for p in table.values() if p.parent in stepds and not p.step and AGENT_VARIABLE not in p.variables
+    ]
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+@contextlib.contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A child that is started in here cannot die of the job's signals before it has set its handlers."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def kill_with_children(pid: int) -> None:
+    """Kill an srun and leave its step alone: srun's child would cancel the step if it outlived it."""
+    send([*(p.pid for p in scan().values() if p.parent == pid), pid], signal.SIGKILL)
+
+
+def signal_number(name: str) -> int:
+    """USR1, SIGUSR1 or 10."""
+    return int(name) if name.isdigit() else signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+
+
+def shell_code(wait_status: int) -> int:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code
+
+
+def _mark_of(process: Process) -> str:
+    return process.variables.get(MARK_VARIABLE, "")
+
+
+def _read(pid: str, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
+
+
+def _environment(pid: str) -> dict[str, str]:
+    try:
+        entries = os.fsdecode(_read(pid, "environ")).split("\0")
+    except PermissionError:
+        return {}
+    return {
+        key: value for key, equals, value in (entry.partition("=") for entry in entries) if key and equals
+    }

@@ -1,0 +1,108 @@
+"""The user's script, as a child of the agent on rank 0's node."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from typing import IO
+
+from slurm_nvl.model.runspec import RunSpec
+from slurm_nvl.run.environment import script_environment
+from slurm_nvl.run.folder import Context, RunFolder
+from slurm_nvl.run.processes import signal_number
+
+_CANNOT_RUN = 126 << 8
+_ECHO_SECONDS = 3.0
+
+
+class Script:
+    def __init__(self, folder: RunFolder, spec: RunSpec, context: Context, in_batch_step: bool) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._canary = _Canary()
+        environment = script_environment(
+            context.environment, spec, folder.state(), folder, socket.gethostname()
+        )
+        with contextlib.ExitStack() as stack:
+            stdout = None if in_batch_step else _append_to(context.stdout, stack)
+            stderr = None if in_batch_step else _append_to(context.stderr, stack)
+            if not in_batch_step and spec.signal and not spec.signals_batch_step:
+                # That signal is for the steps, and this script now lives in one. It inherits the deafness.
+                number = signal_number(spec.signal.rpartition(":")[2].partition("@")[0])
+                if number not in (signal.SIGKILL, signal.SIGSTOP):
+                    stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+            try:
+                self._process = subprocess.Popen(
+                    [folder.script, *spec.arguments],
+                    stdin=None if in_batch_step else subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=context.directory,
+                    env=environment,
+                    umask=context.umask,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                interpreter = spec.script.partition(b"\n")[0].decode(errors="replace")
+                message = f"cannot start the script ({interpreter}) in {context.directory}: {error.strerror}."
+                folder.record(context, "note", message)
+
+    def wait_status(self) -> int | None:
+        """As waitpid gives it, or None while the script runs."""
+        if self._process is None:
+            return _CANNOT_RUN
+        code = self._process.poll()
+        if code is None:
+            self._canary.look()
+            return None
+        self._canary.close()
+        return code << 8 if code >= 0 else -code
+
+    def pass_on(self, number: int) -> None:
+        """Signal the script, unless Slurm has just done so itself."""
+        if self._process and self.wait_status() is None and not self._canary.caught(number):
+            self._process.send_signal(number)
+
+    def close(self) -> None:
+        self._canary.close()
+
+
+class _Canary:
+    """An idle sibling of the script, which dies of any signal that reaches the script as well.
+
+    Depending on the site's proctrack plugin, Slurm signals a step's first process or all of them.
+    """
+
+    def __init__(self) -> None:
+        self._deaths: dict[int, float] = {}
+        self._process = self._hatch()
+
+    def look(self) -> None:
+        if (code := self._process.poll()) is not None:
+            self._deaths[-code] = time.monotonic()
+            self.close()
+            self._process = self._hatch()
+
+    def caught(self, number: int) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.1)  # Slurm signals one process after another
+        self.look()
+        return time.monotonic() - self._deaths.pop(number, float("-inf")) < _ECHO_SECONDS
+
+    def close(self) -> None:
+        if self._process.stdin:
+            self._process.stdin.close()
+
+    @staticmethod
+    def _hatch() -> subprocess.Popen[bytes]:
+        return subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env={}, start_new_session=True)
+
+
+def _append_to(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
+    try:
+        return stack.enter_context(open(path, "ab"))
+    except OSError:  # a folder that only the batch host has
+        return stack.enter_context(open(os.devnull, "ab"))

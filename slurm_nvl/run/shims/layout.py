@@ -1,0 +1,120 @@
+"""Which ranks of a step go to which node: what srun would choose in an ordinary job on the active nodes."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model import hostlist
+from slurm_nvl.run.environment import spread
+from slurm_nvl.run.shims.srun_options import Call
+
+Layout = dict[str, list[int]]  # node: its ranks; the nodes are in the step's order
+
+OPTIONS = (
+    "nodes",
+    "ntasks",
+    "ntasks-per-node",
+    "nodelist",
+    "nodefile",
+    "exclude",
+    "relative",
+    "distribution",
+)
+
+
+class Hosts(NamedTuple):
+    named: Sequence[str] = ()  # by -w or a host file, repeats included
+    excluded: Sequence[str] = ()
+
+
+def lay_out(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str, int]) -> Layout:
+    """`load` counts the tasks that other steps have on each node; a small step takes the idlest."""
+    if strangers := [node for node in hosts.named if node not in members]:
+        raise NvlError(
+            f"srun: {hostlist.compress_sorted(strangers)} is not among this job's nodes, "
+            f"{hostlist.compress(members)}.\nName nodes from $SLURM_JOB_NODELIST; a swap changes them."
+        )
+    method = (call.get("distribution") or "").partition(":")[0].partition(",")[0].lower()
+    if method == "arbitrary":
+        return _arbitrary(call, hosts.named)
+    nodes = _choose(call, hosts, members, load)
+    counts = spread(_task_count(call, len(nodes)), len(nodes))
+    if method == "cyclic" or method.startswith("plane"):
+        return _dealt(nodes, sum(counts), _number(method.partition("=")[2] or "1", "distribution"))
+    starts = itertools.accumulate(counts, initial=0)
+    return {node: list(range(at, at + count)) for node, at, count in zip(nodes, starts, counts, strict=False)}
+
+
+def is_plain(layout: Layout, members: Sequence[str]) -> bool:
+    """Whether Slurm numbers the tasks like this by itself, given only each slice's nodes and task count."""
+    ranks = [rank for own in layout.values() for rank in own]
+    counts = [len(own) for own in layout.values()]
+    in_order = list(layout) == [node for node in members if node in layout]
+    return in_order and ranks == sorted(ranks) and counts == spread(len(ranks), len(counts))
+
+
+def _choose(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str, int]) -> list[str]:
+    required = set(hosts.named)
+    skipped = _number(call.typed.get("relative", "0"), "relative", least=0)
+    offered = [node for node in members[skipped:] if node not in hosts.excluded]
+    least, most = _node_range(call, len(required), len(members))
+    if "ntasks" in call.typed or "nodes" not in call.typed:
+        tasks = call.get("ntasks")
+        per_node = _number(call.typed.get("ntasks-per-node", "1"), "ntasks-per-node")
+        if tasks and ("ntasks" in call.typed or "ntasks-per-node" not in call.typed):
+            enough = -(-_number(tasks, "ntasks") // (1 if "nodes" in call.typed else per_node))
+            least, most = min(least, enough), min(most, enough)
+    if least > len(offered):
+        raise NvlError(
+            f"srun: the step needs {least} nodes, and the job has {len(offered)} for it.\n"
+            f"Use --nodes={len(offered)} or fewer."
+        )
+    if "relative" not in call.typed:
+        offered.sort(key=lambda node: (node not in required, load.get(node, 0)))
+    chosen = set(offered[:most])
+    return [node for node in members if node in chosen]
+
+
+def _node_range(call: Call, required: int, members: int) -> tuple[int, int]:
+    text = call.get("nodes") or str(members)
+    sizes = [_number(size, "nodes") for size in re.split(r"[-,]", text.partition(":")[0])]
+    if "nodes" not in call.typed and required > min(sizes):
+        return required, required
+    return min(sizes), max(sizes)
+
+
+def _task_count(call: Call, nodes: int) -> int:
+    per_node = call.get("ntasks-per-node")
+    resized = "nodes" in call.typed or "ntasks-per-node" in call.typed
+    if "ntasks" in call.typed or (call.get("ntasks") and not (resized and per_node)):
+        return max(_number(call.get("ntasks") or "", "ntasks"), nodes)
+    return nodes * _number(per_node or "1", "ntasks-per-node")
+
+
+def _arbitrary(call: Call, named: Sequence[str]) -> Layout:
+    tasks = _number(call.typed.get("ntasks") or str(len(named) or 1), "ntasks")
+    if tasks > len(named):
+        raise NvlError(
+            f"srun: an arbitrary distribution of {tasks} tasks needs a host for each, not {len(named)}."
+        )
+    layout: Layout = {}
+    for rank, node in enumerate(named[:tasks]):
+        layout.setdefault(node, []).append(rank)
+    return layout
+
+
+def _dealt(nodes: Sequence[str], tasks: int, plane: int) -> Layout:
+    layout: Layout = {}
+    for rank in range(tasks):
+        layout.setdefault(nodes[rank // plane % len(nodes)], []).append(rank)
+    return layout
+
+
+def _number(text: str, option: str, least: int = 1) -> int:
+    if not (text.isascii() and text.isdigit()) or int(text) < least:
+        raise NvlError(f"srun: --{option} must be a number, {least} or more, not {text!r}.")
+    return int(text)

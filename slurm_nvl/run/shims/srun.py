@@ -1,0 +1,162 @@
+"""srun, inside a run: a step on the active nodes, with the ranks that an ordinary job would give it."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import time
+from collections.abc import Mapping
+from typing import NoReturn
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import read_text
+from slurm_nvl.model import hostlist
+from slurm_nvl.run.folder import RunFolder
+from slurm_nvl.run.processes import MARK_VARIABLE
+from slurm_nvl.run.shims import srun_options, streams
+from slurm_nvl.run.shims.dispatch import become
+from slurm_nvl.run.shims.layout import Hosts, is_plain, lay_out
+from slurm_nvl.run.shims.srun_options import Call, UnreadableError
+from slurm_nvl.run.shims.step import Step
+from slurm_nvl.run.state import RunState
+from slurm_nvl.slurm import steps
+from slurm_nvl.slurm.command import run
+
+_STARTS_NO_STEP = ("help", "usage", "version", "autocomplete", "no-allocate", "test-only")
+_NO_MPI = ("", "none", "(null)")
+_POLL_SECONDS = 0.1
+_REQUEUE_SECONDS = 120.0
+
+
+def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> int:
+    try:
+        call = srun_options.parse(words, environment, lambda: run(["srun", "--help"]))
+    except UnreadableError:
+        become("srun", folder, words, environment)
+    state = folder.state()
+    job = call.typed.get("jobid", environment.get("SLURM_JOB_ID"))
+    if job != str(state.job) or not call.command or any(name in call.typed for name in _STARTS_NO_STEP):
+        become("srun", folder, words, environment)
+    if ":" in call.command or call.typed.get("het-group", "0") != "0":
+        raise NvlError(
+            "srun: a heterogeneous step (`:`) cannot run in a job that has slices.\n"
+            "Start each program with an srun of its own, or use --multi-prog."
+        )
+    step = _plan(folder, call, environment, _settled(folder, state, environment))
+
+    is_mpi = len(step.layout) > 1 and (call.get("mpi") or step.state.site["MpiDefault"]) not in _NO_MPI
+    if is_mpi:
+        _require_one_world(folder, step)
+    if is_mpi or _one_srun_will_do(step):
+        _run_as_one(folder, step)
+    from slurm_nvl.run.shims.fanout import Fanout  # most steps do without it, and the shim is timed
+
+    return Fanout(folder, step).run()
+
+
+def _settled(folder: RunFolder, state: RunState, environment: Mapping[str, str]) -> RunState:
+    """Wait out a hot swap. An attempt that is over starts nothing."""
+    own_attempt = environment.get(MARK_VARIABLE, f".{state.attempt}").rpartition(".")[2]
+    while str(state.attempt) == own_attempt and not state.over:
+        if state.settled:
+            return state
+        time.sleep(_POLL_SECONDS)
+        state = folder.state()
+    raise NvlError("srun: this run of the script is over, so it can start no step.")
+
+
+def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: RunState) -> Step:
+    host_file = call.typed.get("nodefile") or environment.get("SLURM_HOSTFILE")
+    named = _hosts(call.typed["nodelist"]) if "nodelist" in call.typed else _hosts_in(host_file)
+    if host_file and not {"nodelist", "nodefile", "distribution"} & call.typed.keys():
+        call.inherited["distribution"] = "arbitrary"
+
+    def heir(node: str) -> str:  # the script may still know a node by the name that it had
+        return state.members[state.successors[node]] if node in state.successors else node
+
+    hosts = Hosts([*map(heir, named)], [*map(heir, _hosts(call.typed.get("exclude", "")))])
+    layout = lay_out(call, hosts, state.members, {})
+    if len(layout) < len(state.members):
+        from slurm_nvl.run.shims import ledger
+
+        layout = ledger.book(folder, lambda load: lay_out(call, hosts, state.members, load))
+    return Step(call, environment, state, layout, time.time())
+
+
+def _hosts(text: str) -> list[str]:
+    return _hosts_in(text) if "/" in text else hostlist.expand(text)
+
+
+def _hosts_in(path: str | None) -> list[str]:
+    hosts = []
+    for line in read_text(path).splitlines() if path else ():
+        names, _, times = line.partition("#")[0].strip().partition("*")
+        hosts += [
+            node for node in hostlist.expand(names) for _ in range(int(times) if times.isdigit() else 1)
+        ]
+    return hosts
+
+
+def _one_srun_will_do(step: Step) -> bool:
+    if {"pty", "multi-prog", "bcast"} & step.call.typed.keys():  # these cannot be renumbered
+        return True
+    if step.state.hot or not _is_one_step(step):
+        return False
+    return len(step.parts) == 1 or not _has_input(step)  # a het step's stdin reaches its last part only
+
+
+def _is_one_step(step: Step) -> bool:
+    in_name_order = all(
+        list(part.nodes) == sorted(part.nodes, key=hostlist.natural_key) for part in step.parts
+    )
+    return (
+        len({part.job for part in step.parts}) == 1
+        and in_name_order
+        and is_plain(step.layout, step.state.members)
+    )
+
+
+def _has_input(step: Step) -> bool:
+    name = step.call.get("input")
+    if name is not None and name.lower() != "all":
+        return streams.shared_file(step, "input") is not None
+    try:
+        return not stat.S_ISCHR(os.fstat(0).st_mode)
+    except OSError:
+        return False
+
+
+def _require_one_world(folder: RunFolder, step: Step) -> None:
+    if not folder.has_one_world():
+        folder.note_one_world()
+        if step.state.hot:
+            note = "an MPI step cannot take in a replacement, so a fault will restart the script.\n"
+            print(
+                NvlError(note + "If the program is not MPI, give srun --mpi=none.").report(), file=sys.stderr
+            )
+    if _is_one_step(step):
+        return
+    if not is_plain(step.layout, step.state.members):
+        raise NvlError(
+            "srun: an MPI step's ranks must follow the node list, a block on each node.\n"
+            "Drop the host file or --distribution, or give --mpi=none if the program is not MPI."
+        )
+    reason = "an MPI step cannot span a slice that has moved or been hot-swapped"
+    folder.ask_supervisor({"requeue": reason}, _REQUEUE_SECONDS)
+
+
+def _run_as_one(folder: RunFolder, step: Step) -> NoReturn:
+    parts = step.parts
+    if len({part.job for part in parts}) > 1:
+        raise NvlError(
+            "srun: --pty, --multi-prog and --bcast cannot span a slice that has moved.\n"
+            "Submit with run.move_wait_seconds: 0, or start the program in another way."
+        )
+    described = []
+    for index, part in enumerate(parts):
+        first_task = step.ranks_of(part)[0] + index  # Slurm's %t counts one too many for each component
+        files = streams.options_for(step, part, folder, first_task, whole=len(parts) == 1)
+        described.append((part, [*step.options_for(part, streams.OPTIONS), *files]))
+    environment = steps.srun_environment(step.environment, step.state.het_size_of(parts[0]))
+    become("srun", folder, steps.srun_arguments(described, step.command()), environment)

@@ -1,0 +1,117 @@
+"""A run's state: which nodes play which part. The supervisor writes it; everyone else reads it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.slurm.steps import Part
+
+FORMAT_VERSION = 1
+
+Phase = Literal["starting", "running", "requeued", "ended"]
+
+
+@dataclass(frozen=True)
+class Slice:
+    rack: str
+    job: int  # the component or the follower job that holds the nodes, or that waits for them
+    het_group: int | None  # None in a job that is not heterogeneous
+    active: tuple[str, ...]  # in rank order
+    spares: tuple[str, ...] = ()
+    failed: dict[str, str] = field(default_factory=dict)  # node: cause
+    moving_since: float = 0.0  # when it began to wait for another rack; it has no nodes meanwhile
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.active + self.spares
+
+    def summary(self) -> dict[str, Any]:
+        return {"rack": self.rack, "active": list(self.active), "spares": list(self.spares)}
+
+
+@dataclass(frozen=True)
+class RunState:
+    job: int
+    token: str  # the submission's
+    incarnation: int  # how often Slurm has requeued the job
+    batch_host: str
+    slices: tuple[Slice, ...]
+    het_size: int = 0  # the job's components; 0 if it is not heterogeneous
+    hot: bool = False
+    phase: Phase = "starting"
+    attempt: int = 0  # the script's SLURM_RESTART_COUNT
+    recoveries: int = 0
+    # The nodes that may run tasks, in rank order. They follow `active` once the old owners are gone.
+    members: tuple[str, ...] = ()
+    generation: int = 0  # rises whenever `members` is published
+    successors: dict[str, int] = field(default_factory=dict)  # this attempt's hot-swapped node: its position
+    followers: tuple[int, ...] = ()
+    lingering: bool = False  # a crashed node keeps an earlier attempt's steps in slurmctld's books
+    restarted_at: float = 0.0  # when the script last started again
+    signals: tuple[int, ...] = ()  # all that the script has been sent by way of the supervisor
+    relayed: int = 0  # how many of those came from the batch step
+    end_time: int = 0
+    site: dict[str, str] = field(default_factory=dict)  # the slurm.conf settings that srun obeys
+    wait_status: int | None = None  # the script's, once the run has ended
+
+    @property
+    def active(self) -> tuple[str, ...]:
+        return tuple(node for part in self.slices for node in part.active)
+
+    @property
+    def in_service(self) -> tuple[str, ...]:
+        return tuple(node for part in self.slices for node in part.nodes)
+
+    @property
+    def failed(self) -> dict[str, str]:
+        return {node: cause for part in self.slices for node, cause in part.failed.items()}
+
+    @property
+    def moving(self) -> bool:
+        return any(part.moving_since for part in self.slices)
+
+    @property
+    def settled(self) -> bool:
+        return self.phase == "running" and self.members == self.active
+
+    @property
+    def over(self) -> bool:
+        return self.phase in ("requeued", "ended")
+
+    def slice_of(self) -> dict[str, Slice]:
+        return {node: part for part in self.slices for node in part.nodes}
+
+    def job_of(self, part: Slice) -> int:
+        """The id by which srun knows the job that holds a slice."""
+        return part.job if part.het_group is None else self.job
+
+    def het_size_of(self, part: Part) -> int:
+        return 0 if part.het_group is None else self.het_size
+
+    def step_parts(self, tasks: Mapping[str, int]) -> list[Part]:
+        """A step with so many tasks on each node, cut along the slices."""
+        return [
+            Part(self.job_of(part), part.het_group, nodes, sum(tasks[node] for node in nodes))
+            for part in self.slices
+            if (nodes := tuple(node for node in part.nodes if node in tasks))
+        ]
+
+    def to_json(self) -> str:
+        return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> RunState:
+        values = json.loads(text)
+        if (version := values.pop("version")) > FORMAT_VERSION:
+            raise NvlError(f"this run was started by a newer nvl (format {version}).\nUpgrade nvl.")
+        values["slices"] = [Slice(**with_tuples(part)) for part in values["slices"]]
+        return cls(**with_tuples(values))
+
+
+def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    """JSON's lists, as the tuples that frozen values hold."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}

@@ -1,0 +1,148 @@
+"""A running job's allocation: what it holds, and the changes that its owner may make."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.slurm import cluster
+from slurm_nvl.slurm.cluster import Release
+from slurm_nvl.slurm.command import SlurmError, run, table
+
+_COLUMNS = ("JobID", "HetJobOffset", "State", "NodeList", "RestartCnt", "EndTime", "BatchHost", "Comment")
+_OWNERSHIP = {"Account": "account", "QOS": "qos"}
+_SITE_SETTINGS = ("KillOnBadExit", "WaitTime", "MpiDefault", "PluginDir", "SchedulerParameters")
+_ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
+_UNKNOWN_JOB = "Invalid job id"
+_NAMES_EACH_COMPONENT = Release(26, 5)
+
+
+@dataclass(frozen=True)
+class Component:
+    """A plain job, or one part of a heterogeneous one."""
+
+    job: int
+    het_group: int | None
+    state: str
+    nodes: tuple[str, ...]
+    restarts: int = 0
+    end_time: int = 0  # 0 without a time limit
+    batch_host: str = ""
+    comment: str = ""
+
+    @property
+    def alive(self) -> bool:
+        return self.state in _ALIVE
+
+
+def components(jobs: Iterable[int]) -> dict[int, Component]:
+    """Every part of these jobs, by its own id. A job that Slurm has forgotten is left out."""
+    rows = []
+    for job in jobs:  # one at a time: for a list, squeue fetches the whole queue
+        try:
+            rows += table(["squeue", "--states=all", f"--jobs={job}"], _COLUMNS)
+        except SlurmError as error:
+            if _UNKNOWN_JOB not in str(error):
+                raise
+    return {
+        int(row["JobID"]): Component(
+            job=int(row["JobID"]),
+            het_group=int(row["HetJobOffset"]) if row["HetJobOffset"].isdigit() else None,
+            state=row["State"],
+            nodes=tuple(hostlist.expand(row["NodeList"])),
+            restarts=int(row["RestartCnt"]),
+            end_time=int(row["EndTime"]) if row["EndTime"].isdigit() else 0,
+            batch_host=row["BatchHost"],
+            comment=row["Comment"],
+        )
+        for row in rows
+    }
+
+
+def owner(job: int) -> tuple[str, int] | None:
+    """The job's user, and the id by which the whole job is known."""
+    try:
+        rows = table(["squeue", "--states=all", f"--jobs={job}"], ["UserName", "HetJobID"])
+    except SlurmError as error:
+        if _UNKNOWN_JOB in str(error):
+            return None
+        raise
+    if not rows:
+        return None
+    return rows[0]["UserName"], int(rows[0]["HetJobID"]) if rows[0]["HetJobID"].isdigit() else job
+
+
+def ownership_options(job: int) -> list[str]:
+    """The account and QOS that the job really has, which may be defaults or an admin's change."""
+    row = table(["squeue", "--states=all", f"--jobs={job}"], list(_OWNERSHIP))[-1]
+    return [f"--{option}={row[column]}" for column, option in _OWNERSHIP.items() if row[column]]
+
+
+def site_settings() -> dict[str, str]:
+    config = cluster.config()
+    return {name: config.get(name, "") for name in _SITE_SETTINGS}
+
+
+def address_of(node: str) -> str:
+    """How Slurm itself reaches a node; its name need not resolve."""
+    rows = table(["sinfo", "--all", "--Node", f"--nodes={node}"], ["NodeAddr"])
+    return rows[0]["NodeAddr"] if rows else node
+
+
+def submit(options: Sequence[str], script: str) -> int:
+    return int(run(["sbatch", "--parsable", *options], stdin=script).strip().splitlines()[-1].split(";")[0])
+
+
+def set_comment(component: Component, comment: str) -> None:
+    _update(_alone(component), f"comment={comment}")
+
+
+def set_time_limit(job: int, minutes: str) -> None:
+    _update(str(job), f"timelimit={minutes}")
+
+
+def set_end_time(job: int, moment: int) -> None:
+    _update(str(job), f"endtime=uts{moment}")
+
+
+def can_cancel_alone(component: Component, site: Mapping[str, str]) -> bool:
+    """Cancelling the first component cancels them all, and at some sites so does cancelling any."""
+    whole = any(
+        word in site.get("SchedulerParameters", "").lower() for word in ("whole_hetjob", "whole_pack")
+    )
+    return component.het_group is None or (component.het_group > 0 and not whole)
+
+
+def can_shrink(component: Component) -> bool:
+    """scontrol refuses to resize by an id that stands for several records, as a het job's does."""
+    return component.het_group != 0 or cluster.release() >= _NAMES_EACH_COMPONENT
+
+
+def shrink(component: Component, keep: Iterable[str]) -> None:
+    name = str(component.job)
+    if component.het_group == 0:
+        rows = table(["squeue", f"--jobs={component.job}"], ["JobID", "SLUID"])
+        name = next((row["SLUID"] for row in rows if row["JobID"] == name), name)
+    with tempfile.TemporaryDirectory() as scratch:  # scontrol leaves two scripts where it runs
+        run(["scontrol", "update", f"jobid={name}", f"nodelist={hostlist.compress(keep)}"], cwd=scratch)
+
+
+def cancel(jobs: Iterable[int]) -> None:
+    if ids := [str(job) for job in jobs]:
+        run(["scancel", "--quiet", *ids])
+
+
+def requeue(job: int, delay_seconds: int) -> None:
+    run(["scontrol", "requeue", str(job)])
+    # Slurm would wait two minutes. A time that is past when the nodes are done is reset to that.
+    _update(str(job), f"starttime=now+{delay_seconds}")
+
+
+def _alone(component: Component) -> str:
+    return f"{component.job}+0" if component.het_group == 0 else str(component.job)
+
+
+def _update(job: str, setting: str) -> None:
+    run(["scontrol", "update", f"jobid={job}", setting])
