@@ -16,12 +16,14 @@ Value = TypeVar("Value")
 Names = Mapping[str, Sequence[str]]  # our name for a column, and the headers that mean it, best first
 
 MAX_BYTES = 256 * MEGABYTE
+_THOUSANDS_OR_FRACTION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_SPREADSHEET_DATE = re.compile(r"4[4-9]\d{3}(?:[.,]\d+)?")  # days since 1900, for the years 2020 to 2036
 
 
 class Column(NamedTuple):
     position: int
     header: str
-    unit: float  # from a header such as runtime_hours
+    unit: float | None  # from a header such as runtime_hours
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,7 @@ class Row:
     line: int
     cells: Sequence[str]
     columns: Mapping[str, Column]
+    continental: bool = False  # divided by semicolons, as where the comma is the decimal mark
 
     def text(self, name: str) -> str:
         column = self.columns.get(name)
@@ -40,16 +43,18 @@ class Row:
 
     def parse(self, name: str, parser: Callable[[str], Value]) -> Value:
         try:
+            if self.continental and _THOUSANDS_OR_FRACTION.fullmatch(self.text(name)):
+                raise ValueError("a number that cannot be read both as thousands and as a fraction")
             return parser(self.text(name))
         except ValueError as wanted:
             header = self.columns[name].header
             raise self.error(f"{header} must be {wanted}, not {self.text(name)!r:.60}.") from None
 
     def moment(self, name: str) -> float:
-        return self.parse(name, lambda text: values.moment(text, self.columns[name].unit))
+        return self.parse(name, lambda text: values.moment(text, self.columns[name].unit or 1.0))
 
     def duration(self, name: str) -> float:
-        return self.parse(name, lambda text: values.duration(text, self.columns[name].unit))
+        return self.parse(name, lambda text: values.duration(text, self.columns[name].unit or 1.0))
 
     def error(self, message: str) -> NvlError:
         return NvlError(f"{self.source}, line {self.line}: {message}")
@@ -69,16 +74,34 @@ def from_text(text: str, source: str, names: Names, required: Sequence[Sequence[
     for header in tables.headers(text):
         columns = _match(header.cells, names)
         if all(any(name in columns for name in group) for group in required):
-            return (Row(source, line, cells, columns) for line, cells in tables.rows(text, header, source))
+            found = tables.rows(text, header, source)
+            rows = (Row(source, line, cells, columns, header.delimiter == ";") for line, cells in found)
+            return _refusing_day_numbers(rows, "submit" if "submit" in columns else "start")
     wanted = ", ".join(" or ".join(group) for group in required)
     raise NvlError(f"{source} has no header with the columns that are needed.\nIt needs: {wanted}.")
+
+
+def _refusing_day_numbers(rows: Iterator[Row], name: str) -> Iterator[Row]:
+    """A spreadsheet can save dates as numbers of days, which would pass for seconds."""
+    row = None
+    for row in rows:
+        yield row
+        if row.columns[name].unit or not _SPREADSHEET_DATE.fullmatch(row.text(name)):
+            yield from rows
+            return
+    if row:
+        header = row.columns[name].header
+        raise row.error(
+            f"{header} is {row.text(name)}, which could be seconds or a spreadsheet's date.\n"
+            f"Save dates as 2025-03-31 14:00, or call the column {header}_seconds."
+        )
 
 
 def _match(headers: Sequence[str], names: Names) -> dict[str, Column]:
     found: dict[str, Column] = {}
     for position, header in enumerate(headers):
         words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower())
-        unit = values.UNITS[words.pop()] if len(words) > 1 and words[-1] in values.UNITS else 1.0
+        unit = values.UNITS[words.pop()] if len(words) > 1 and words[-1] in values.UNITS else None
         key = "".join(words)
         found.setdefault(key, Column(position, header.strip(), 60.0 if key == "timelimitraw" else unit))
     return {

@@ -22,7 +22,7 @@ svg { display: block; width: 100%; min-width: 36rem; height: auto }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #e6eaef }
 th { vertical-align: bottom; border-color: #818b98 }
-.text { text-align: left; max-width: 22rem; overflow: hidden; text-overflow: ellipsis }
+.text { text-align: left; max-width: 16rem; overflow: hidden; text-overflow: ellipsis }
 .marked { background: #e7f3fb; font-weight: 600 }
 """
 

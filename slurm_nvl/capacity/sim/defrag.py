@@ -16,7 +16,9 @@ from slurm_nvl.defrag.planner import plan as plan_defrag
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 
-_RETRY_SECONDS = 600.0  # after a refusal; asking every minute would make a year take an hour
+# When to ask again after a refusal. Every minute, as the daemon does, would make a year take an hour.
+_RETRY_SECONDS = 600.0
+_RETRY_SHARE = 0.2  # of the time for which this job has been refused, if that is longer
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,15 @@ class Defragmenter:
         )
         self._spent: deque[tuple[float, float]] = deque()  # when, and GPU-hours
         self._evicted_by: dict[int, set[int]] = defaultdict(set)
-        self._refused: tuple[Waiting | None, float] = (None, 0.0)
+        self._refused: Waiting | None = None
+        self._refused_since = self._retry_at = 0.0
 
     def next_pass(self, now: float) -> float | None:
         """When to look, if there is anything to look at."""
         if not (blocked := self._blocked()):
             return None
         soonest = now + self._rules.defrag.interval_seconds
-        refused, when = self._refused
-        return max(soonest, when + _RETRY_SECONDS) if blocked == [refused] else soonest
+        return max(soonest, self._retry_at) if blocked == [self._refused] else soonest
 
     def clearings(self, now: float) -> Iterator[Clearing]:
         """Carry out each before asking for the next."""
@@ -57,7 +59,12 @@ class Defragmenter:
             if self._could_fit(waiting) and (plan := self._plan(waiting, now)):
                 yield self._adopt(waiting, plan, now)
             else:
-                self._refused = (waiting, now)
+                self._refuse(waiting, now)
+
+    def _refuse(self, waiting: Waiting, now: float) -> None:
+        if waiting is not self._refused:
+            self._refused, self._refused_since = waiting, now
+        self._retry_at = now + max(_RETRY_SECONDS, _RETRY_SHARE * (now - self._refused_since))
 
     def _blocked(self) -> list[Waiting]:
         free, first = self._floor.free, self._scheduler.first
@@ -112,6 +119,7 @@ class Defragmenter:
         )
 
     def _adopt(self, waiting: Waiting, plan: Plan, now: float) -> Clearing:
+        self._refused = None
         self._spent.append((now, plan.cost_gpu_hours))
         for victim in plan.victims:
             self._evicted_by[victim].add(plan.job)

@@ -81,6 +81,8 @@ def test_sacct_rows_become_one_job_each(save):
         ("submit,nodes,runtime\n0,1,-5\n", "runtime must be a duration"),
         ("submit,nodes,runtime\nnan,1,5\n", "submit must be a time"),
         ("submit,nodes,runtime\n01/02/2025,1,5\n", "either way round"),
+        ("submit,nodes,runtime\n45730.4,1,5\n45731,1,5\n", "seconds or a spreadsheet's date"),
+        ("submit;nodes;runtime\n0;1;12.000\n", "both as thousands and as a fraction"),
         ("submit,nodes,start,end\n0,1,9,5\n", "ends before it starts"),
     ],
 )
