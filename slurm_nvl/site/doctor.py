@@ -1,0 +1,157 @@
+"""Gathers what the checks judge. It changes nothing; only a probe submits a job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import re
+import socket
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import slurm_nvl
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import read_text
+from slurm_nvl.settings import slurm_folder
+from slurm_nvl.site import bundle, host_checks, install, machine, probe, sections, slurm_checks
+from slurm_nvl.site.findings import Config, Finding, Fix
+from slurm_nvl.site.host_checks import Folder
+from slurm_nvl.slurm import cluster, conf_file, partitions, setup
+from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+
+CHECKS = (
+    *("slurm", "release", "topology", "backfill", "het-jobs", "privacy"),
+    *("settings", "folders", "probe", "hooks", "imex", "rights"),
+)
+
+
+class Trial(NamedTuple):
+    """Where to probe. Slurm chooses what is left open."""
+
+    nodes: Sequence[str] = ()
+    partition: str | None = None
+
+
+def examine(trial: Trial | None = None, daemon_user: str | None = None) -> list[Finding]:
+    settings, found = sections.read()
+    try:
+        found += _examine_cluster(settings, trial, daemon_user)
+    except SlurmError as error:
+        found.append(Finding("slurm", "problem", " ".join(str(error).split("\n"))))
+    return sorted(_without_stale_praise(found), key=lambda finding: CHECKS.index(finding.check))
+
+
+def _without_stale_praise(found: Sequence[Finding]) -> list[Finding]:
+    """Several judges serve one check, and it is in order only if none objects."""
+    objected = {finding.check for finding in found if finding.level in ("warning", "problem")}
+    return [finding for finding in found if finding.level != "ok" or finding.check not in objected]
+
+
+def _examine_cluster(
+    settings: sections.Sections, trial: Trial | None, daemon_user: str | None
+) -> list[Finding]:
+    config = _read_config()
+    visible = _read_partitions()
+    racks, base_size = _read_racks([partition.topology for partition in visible])
+    found = [
+        *slurm_checks.release(config["SLURM_VERSION"], cluster.release()),
+        *slurm_checks.topology(config, racks, base_size),
+        *slurm_checks.scheduler(config),
+        *slurm_checks.backfill_caps(config, len(racks)),
+        *slurm_checks.privacy(config),
+        *slurm_checks.anchor(settings.submit.anchor_partition, [partition.name for partition in visible]),
+        *slurm_checks.imex_switch(config),
+        *_examine_rights(config, daemon_user, settings.defrag.state_dir),
+    ]
+
+    state, installation = _state_folder(settings.run.state_dir), _installation()
+    found += host_checks.folders(state, installation, for_everyone=os.geteuid() == 0)
+    hooks = host_checks.hook_programs(config)
+    machines = [machine.look(socket.gethostname().partition(".")[0], hooks)]
+    if trial and state.writable:
+        try:
+            answers = probe.probe(state.path, hooks, trial.nodes, trial.partition)
+        except SlurmError as error:
+            message = f"The trial job did not run: {str(error).splitlines()[0]}"
+            found.append(Finding("probe", "problem", message))
+        else:
+            found += host_checks.probed(answers, slurm_nvl.__version__, sys.executable, state.path)
+            machines += [answer.machine for answer in answers if answer.machine]
+    else:
+        found += host_checks.sharing(state, installation)
+    return [
+        *found,
+        *host_checks.hooks(config, machines, *_advised_hooks(config)),
+        *host_checks.hook_files(machines, (node for rack in racks for node in rack.nodes)),
+        *host_checks.imex_peers(machines, racks),
+    ]
+
+
+def _read_config() -> Config:
+    values = setup.config()
+    path = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
+    origins = {}
+    # A configless machine has at most a copy, whose line numbers would help nobody.
+    if path == values.get("SLURM_CONF"):
+        with contextlib.suppress(NvlError):
+            for statement in conf_file.statements(read_text(path), path):
+                if len(statement.pairs) == 1:
+                    origins[statement.pairs[0][0]] = (statement.path, statement.line)
+    return Config(values, values.get("SLURM_CONF", path), origins)
+
+
+def _read_partitions() -> list[partitions.Partition]:
+    try:
+        return partitions.partitions()
+    except SlurmDownError:
+        raise
+    except SlurmError:
+        return []  # PrivateData, which has a check of its own
+
+
+def _read_racks(topologies: Sequence[str]) -> partitions.Blocks:
+    """Of the default topology, else of the first named one that has blocks."""
+    candidates = (partitions.blocks(name) for name in dict.fromkeys(["", *topologies]))
+    return next((blocks for blocks in candidates if blocks.racks), partitions.Blocks([], 0))
+
+
+def _examine_rights(config: Config, user: str | None, state_dir: str) -> list[Finding]:
+    """Whoever owns defrag's folder is who runs it."""
+    owner = None
+    with contextlib.suppress(OSError, KeyError):
+        owner = pwd.getpwuid(os.stat(state_dir).st_uid).pw_name
+    user = user or owner or "root"
+    level = "" if user == "root" else setup.admin_level(user)
+    return [*slurm_checks.rights(config, user, level), *host_checks.daemon_folder(user, state_dir, owner)]
+
+
+def _state_folder(setting: str) -> Folder:
+    path = os.path.expanduser(setting.replace("{user}", pwd.getpwuid(os.getuid()).pw_name))
+    existing = machine.nearest_existing(path)
+    writable = os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
+    return Folder(path, machine.file_system(existing), writable)
+
+
+def _installation() -> list[Folder]:
+    """A job starts this very package with this very Python."""
+    package = os.path.dirname(slurm_nvl.__file__)
+    return [
+        Folder(package, machine.file_system(package), closed=machine.closed_to_others(slurm_nvl.__file__)),
+        Folder(sys.executable, "", closed=machine.closed_to_others(sys.executable)),
+    ]
+
+
+def _advised_hooks(config: Config) -> tuple[dict[str, str], Fix]:
+    """What the health fragment sets once it is installed, and how to install it."""
+    folder = os.path.dirname(config.path)
+    paths = bundle.Paths(os.path.join(folder, "nvl"), install.programs_folder(), folder)
+    fragments = {
+        name: bundle.relocate(text, paths)
+        for name, text in bundle.shipped().items()
+        if re.fullmatch(rf"{bundle.FRAGMENTS}/health/.*\.conf", name)
+    }
+    advised = dict(re.findall(r"^(\w+)=(\S+)", "\n".join(fragments.values()), re.MULTILINE))
+    lines = tuple(f"Include {paths.bundle}/{name}" for name in fragments)
+    return advised, Fix(f"Run `nvl install-files {paths.bundle}`, and add to {config.path}", lines)

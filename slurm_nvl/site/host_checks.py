@@ -1,0 +1,170 @@
+"""Judges what lies outside Slurm: the hooks' files, the shared folders, IMEX's peers, a probe's answers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.site.findings import Config, Finding, Fix, or_ok, run
+from slurm_nvl.site.machine import IMEX_PEERS, Machine
+from slurm_nvl.site.probe import Answer
+
+HOOKS = ("Prolog", "Epilog", "HealthCheckProgram")
+_LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "overlay", "tmpfs", "xfs", "zfs")
+_MOVE_STATE = Fix(
+    "In nvl.yaml, name a folder that every node mounts", ("run:", "  state_dir: /SHARED/{user}/nvl")
+)
+
+
+class Folder(NamedTuple):
+    path: str
+    file_system: str
+    writable: bool = True
+    closed: str | None = None  # the folder on the way that other users cannot enter
+
+
+def hook_programs(config: Config) -> list[str]:
+    return [program for key in HOOKS for program in config.items_of(key)]
+
+
+def hooks(
+    config: Config, machines: Sequence[Machine], advised: Mapping[str, str], include: Fix
+) -> list[Finding]:
+    """`advised` is what nvl's own fragment sets, and `include` is how to get all of that."""
+
+    def is_ours(program: str) -> bool:
+        return any(machine.programs[program].calls_nvl for machine in machines)
+
+    ours = {key: list(filter(is_ours, config.items_of(key))) for key in HOOKS}
+    if not any(ours.values()):
+        message = "nvl's health hooks are not set up: runs outlive a crash, but nothing reports a GPU fault."
+        return [Finding("hooks", "warning", message, include)]
+    found = []
+    for key in HOOKS:
+        if ours[key]:
+            continue
+        if key == "HealthCheckProgram" and config[key]:  # Slurm has room for one
+            move = config.set(key, advised[key])
+            where = f"Put NVL_SITE_HEALTH_CHECK={config[key]} in /etc/default/nvl on the nodes. {move.where}"
+            fix = Fix(where, move.lines)
+        else:
+            fix = Fix(f"In {config.path}, add", (f"{key}={advised[key]}",))
+        found.append(Finding("hooks", "warning", f"{key} does not call nvl.", fix))
+    if ours["HealthCheckProgram"] and config["HealthCheckInterval"].split()[:1] == ["0"]:
+        fix = config.set("HealthCheckInterval", advised["HealthCheckInterval"])
+        found.append(Finding("hooks", "warning", "HealthCheckProgram never runs.", fix))
+    if ours["Prolog"] and "Alloc" not in config.items_of("PrologFlags"):
+        fix = config.set("PrologFlags", ",".join([*config.items_of("PrologFlags"), "Alloc"]))
+        found.append(Finding("hooks", "warning", "A node is checked only at a job's first step on it.", fix))
+    if ours["Prolog"] and "nohold_on_prolog_fail" not in config["SchedulerParameters"].lower():
+        parameters = ",".join([*config.items_of("SchedulerParameters"), "nohold_on_prolog_fail"])
+        message = "A job whose prolog finds a faulty node is held, not just requeued."
+        found.append(Finding("hooks", "warning", message, config.set("SchedulerParameters", parameters)))
+    return or_ok(found, "hooks", "the prolog, the epilog and the periodic check call nvl")
+
+
+def hook_files(machines: Sequence[Machine], nodes: Iterable[str]) -> list[Finding]:
+    """A hook that cannot run drains its node. Only on a node of Slurm's does the file have to exist."""
+    nodes = set(nodes)
+    ours = {path for machine in machines for path, program in machine.programs.items() if program.calls_nvl}
+    sufferers = defaultdict(set)
+    for machine in machines:
+        for path, program in machine.programs.items():
+            if program.defect:
+                sufferers[program.defect].add(machine.name)
+            elif path in ours and not program.present and machine.name in nodes:
+                sufferers[f"{path} does not exist"].add(machine.name)
+    fix = Fix("Install nvl as root, where every node sees it, and run", ("nvl install-files FOLDER",))
+    return [
+        Finding("hooks", "problem", f"On {hostlist.compress(sorted(names))}, {defect}.", fix)
+        for defect, names in sufferers.items()
+    ]
+
+
+def folders(state: Folder, installation: Sequence[Folder], for_everyone: bool) -> list[Finding]:
+    """What can be told without a job. A local file system may still be exported, so that proves nothing."""
+    found = []
+    if not state.writable:
+        found.append(
+            Finding("folders", "problem", f"You cannot write runs' state to {state.path}.", _MOVE_STATE)
+        )
+    for closed in dict.fromkeys(folder.closed for folder in installation if for_everyone and folder.closed):
+        message = f"Users cannot run this nvl: {closed} is closed to them. Install nvl elsewhere, or open it."
+        found.append(Finding("folders", "warning", message, run(f"chmod o+x {closed}")))
+    return found
+
+
+def sharing(state: Folder, installation: Sequence[Folder]) -> list[Finding]:
+    local = [folder for folder in (state, *installation) if folder.file_system in _LOCAL_FILE_SYSTEMS]
+    if not local:
+        return [Finding("folders", "ok", f"nvl and {state.path} are not on a local file system")]
+    message = f"{local[0].path} is on this machine's own {local[0].file_system}; the nodes must see it too."
+    return [
+        Finding("folders", "unknown", message, Fix("To try it in a short job, run", ("nvl doctor --probe",)))
+    ]
+
+
+def daemon_folder(user: str, path: str, owner: str | None) -> list[Finding]:
+    if user in ("root", owner):
+        return []
+    message = f"defrag keeps its journal in {path}, which is not {user}'s."
+    return [Finding("rights", "problem", message, run(f"mkdir -p {path}", f"chown -R {user} {path}"))]
+
+
+def probed(answers: Sequence[Answer], version: str, python: str, state_path: str) -> list[Finding]:
+    found = []
+
+    def complain(nodes: Iterable[str], message: str, fix: Fix | None = None) -> None:
+        if names := hostlist.compress(nodes):
+            found.append(Finding("probe", "problem", f"On {names}, {message}", fix))
+
+    running = [answer for answer in answers if answer.version]
+    complain(
+        (answer.node for answer in answers if not answer.version),
+        f"nvl does not start. Every node needs this installation, and {python}, at the same path.",
+    )
+    complain((a.node for a in running if a.version != version), f"nvl is not version {version}.")
+    complain(
+        (a.node for a in running if not a.sees_folder), f"{state_path} is not the same folder.", _MOVE_STATE
+    )
+    for answer in answers:
+        if answer.unreachable:
+            complain(
+                [answer.node], f"no TCP connection opens to {answer.unreachable}. A run's nodes need that."
+            )
+    if not answers:
+        return [Finding("probe", "unknown", "The trial job printed nothing.")]
+    names = hostlist.compress(answer.node for answer in answers)
+    return or_ok(found, "probe", f"{names} run this nvl, share {state_path}, and reach each other")
+
+
+def imex_peers(machines: Sequence[Machine], racks: Sequence[Rack]) -> list[Finding]:
+    """The lists hold addresses, maybe of another network, so they are counted and compared, not resolved."""
+    found = []
+    by_name = {machine.name: machine for machine in machines}
+    for rack in racks:
+        lists = {node: by_name[node].imex_peers for node in rack.nodes if node in by_name}
+        short = [
+            node for node, peers in lists.items() if peers is not None and len(set(peers)) < len(rack.nodes)
+        ]
+        if missing := [node for node, peers in lists.items() if peers is None]:
+            message = f"On {hostlist.compress(missing)}, there is no {IMEX_PEERS}."
+            found.append(Finding("imex", "warning", message, _WRITE_PEERS))
+        if short:
+            message = (
+                f"On {hostlist.compress(short)}, {IMEX_PEERS} lists fewer than the {len(rack.nodes)} nodes "
+                f"of {rack.name}, so a spare may be left out."
+            )
+            found.append(Finding("imex", "problem", message, _WRITE_PEERS))
+        elif len({tuple(peers) for peers in lists.values() if peers is not None}) > 1:
+            message = f"{IMEX_PEERS} differs between the nodes of {rack.name}."
+            found.append(Finding("imex", "problem", message, _WRITE_PEERS))
+    return found
+
+
+_WRITE_PEERS = Fix(
+    "On those nodes, enable nvl-imex-nodes.service, or run", (f"nvl health imex --output {IMEX_PEERS}",)
+)

@@ -1,0 +1,54 @@
+"""Every feature's section of nvl.yaml, read at once. A feature finds a slip only when it runs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from slurm_nvl.capacity.site import CapacitySettings
+from slurm_nvl.defrag.settings import DefragSettings
+from slurm_nvl.errors import NvlError
+from slurm_nvl.health.settings import HealthSettings
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.settings import Section, load_section, settings_path
+from slurm_nvl.site.findings import Finding, Fix, or_ok
+from slurm_nvl.submit.wishes import SubmitSettings
+from slurm_nvl.topology.settings import TopologySettings
+
+
+class Sections(NamedTuple):
+    submit: SubmitSettings
+    run: RunSettings
+    health: HealthSettings
+    defrag: DefragSettings
+
+
+def read() -> tuple[Sections, list[Finding]]:
+    """A section that cannot be read is a finding, and its defaults stand in."""
+    complaints: dict[str, None] = {}
+
+    def load(name: str, shape: type[Section]) -> Section:
+        try:
+            return load_section(name, shape)
+        except NvlError as error:
+            complaints[" ".join(str(error).split("\n"))] = None
+            return shape()
+
+    sections = Sections(
+        load("submit", SubmitSettings),
+        load("run", RunSettings),
+        load("health", HealthSettings),
+        load("defrag", DefragSettings),
+    )
+    load("topology", TopologySettings)
+    load("capacity", CapacitySettings)
+    path = settings_path()
+    found = [Finding("settings", "problem", text) for text in complaints] or _disagreements(sections, path)
+    return sections, or_ok(found, "settings", path or "no nvl.yaml, so the defaults hold")
+
+
+def _disagreements(sections: Sections, path: str | None) -> list[Finding]:
+    written, watched = sections.health.verdict_file, sections.run.verdict_file
+    if written == watched:
+        return []
+    fix = Fix(f"In {path}, set", ("run:", f"  verdict_file: {written}"))
+    return [Finding("settings", "problem", f"The hooks write {written}, but runs watch {watched}.", fix)]

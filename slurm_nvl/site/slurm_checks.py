@@ -1,0 +1,204 @@
+"""Judges Slurm's release and settings."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.site.findings import Config, Finding, Fix, Level, or_ok, run
+from slurm_nvl.slurm import setup
+from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
+
+_DEFAULT_BF_INTERVAL = 30
+_LONGEST_BF_INTERVAL = 10
+_ADVISED_BF_INTERVAL = "bf_interval=2"
+_BACKFILL_CAPS = ("bf_max_job_assoc", "bf_max_job_part", "bf_max_job_user", "bf_max_job_user_part")
+
+_HARMFUL: dict[tuple[str, ...], tuple[Level, str]] = {  # by name and former name
+    ("disable_hetjob_steps", "disable_hetero_steps"): ("problem", "forbids an srun across slices."),
+    ("whole_hetjob", "whole_pack"): ("warning", "keeps a run from giving back a rack that a slice has left."),
+    ("disable_job_shrink",): ("warning", "keeps a run from letting a failed node go."),
+}
+
+_PRIVATE: dict[str, tuple[Level, str]] = {
+    "partitions": ("problem", "keeps a user's nvl sbatch from finding the racks."),
+    "nodes": ("warning", "hides drains from a user's run, and the racks' state from nvl status."),
+}
+
+
+class _Objection(NamedTuple):
+    """To SchedulerParameters."""
+
+    check: str
+    level: Level
+    message: str
+    drop: str = ""
+    add: str = ""
+
+
+def release(controller: str, client: Release) -> list[Finding]:
+    if (oldest := min(Release.parse(controller), client)) < OLDEST_RELEASE:
+        message = f"Slurm {oldest} cannot keep a slice in a rack. Upgrade to {OLDEST_RELEASE} or later."
+        return [Finding("release", "problem", message)]
+    if not setup.survives_a_failed_component(controller):
+        message = (
+            f"slurmctld {controller} can crash when a part of a heterogeneous job fails to start. "
+            f"{setup.COMPONENT_CRASH_FIXED} and later do not."
+        )
+        return [Finding("release", "warning", message)]
+    return [Finding("release", "ok", f"Slurm {controller}")]
+
+
+def topology(config: Config, racks: Sequence[Rack], base_size: int) -> list[Finding]:
+    found = []
+
+    def say(level: Level, message: str, fix: Fix) -> None:
+        found.append(Finding("topology", level, message, fix))
+
+    install_racks = run("nvl topology generate INVENTORY -o new.conf", "nvl topology apply new.conf")
+    if config["SelectType"] != "select/cons_tres":
+        say("problem", "Blocks and GPUs need select/cons_tres.", config.set("SelectType", "select/cons_tres"))
+    if not racks and config["TopologyPlugin"] != "topology/block":
+        message = "There is no block topology. Write topology.conf (nvl topology generate) before you set it."
+        say("problem", message, config.set("TopologyPlugin", "topology/block"))
+    elif not racks:
+        say("problem", "slurmctld has loaded no blocks.", install_racks)
+    homes = Counter(node for rack in racks for node in rack.nodes)
+    if twice := [node for node, count in homes.items() if count > 1]:
+        say(
+            "problem", f"{hostlist.compress(twice)}: in two racks, so a slice could span both.", install_racks
+        )
+    largest = max((len(rack.nodes) for rack in racks), default=0)
+    if 0 < base_size < largest:
+        message = f"Racks have up to {largest} nodes, but Slurm keeps only {base_size} together (BlockSizes)."
+        say("warning", message, install_racks)
+    return or_ok(found, "topology", f"{len(racks)} racks of up to {largest} nodes, {len(homes)} nodes in all")
+
+
+def scheduler(config: Config) -> list[Finding]:
+    """Backfill and heterogeneous jobs share one line of slurm.conf, so every fix gives that line whole."""
+    words = config.items_of("SchedulerParameters")
+    parameters = {_name(word): word.partition("=")[2] for word in words}
+    objections = _to_backfill(parameters) + _to_heterogeneous_jobs(parameters)
+    dropped = {objection.drop for objection in objections}
+    mended = [word for word in words if _name(word) not in dropped]
+    mended += [objection.add for objection in objections if objection.add]
+    fix = config.set("SchedulerParameters", ",".join(mended))
+
+    found: dict[str, list[Finding]] = {"backfill": [], "het-jobs": []}
+    if config["SchedulerType"] != "sched/backfill":
+        message = "Only the backfill scheduler starts a job of several slices."
+        backfill = config.set("SchedulerType", "sched/backfill")
+        found["backfill"].append(Finding("backfill", "problem", message, backfill))
+    for objection in objections:
+        found[objection.check].append(Finding(objection.check, objection.level, objection.message, fix))
+    return [
+        *or_ok(
+            found["backfill"], "backfill", f"a pass every {_interval(parameters)} s, slices planned together"
+        ),
+        *or_ok(found["het-jobs"], "het-jobs", "steps may span slices; nodes and racks may be given back"),
+    ]
+
+
+def _name(parameter: str) -> str:
+    return parameter.partition("=")[0].lower()
+
+
+def _number(text: str, default: int) -> int:
+    digits = re.match(r"-?[0-9]{1,9}", text)
+    return int(digits[0]) if digits else default
+
+
+def _interval(parameters: Mapping[str, str]) -> int:
+    seconds = _number(parameters.get("bf_interval", ""), _DEFAULT_BF_INTERVAL)
+    return seconds if seconds > 0 or seconds == -1 else _DEFAULT_BF_INTERVAL  # as Slurm reads it
+
+
+def _to_backfill(parameters: Mapping[str, str]) -> list[_Objection]:
+    found = []
+    interval = _interval(parameters)
+    if interval == -1:
+        message = "bf_interval=-1 turns backfill off, so no job of several slices starts."
+        found.append(_Objection("backfill", "problem", message, "bf_interval", _ADVISED_BF_INTERVAL))
+    elif interval > _LONGEST_BF_INTERVAL:
+        message = f"A job of several slices waits up to {interval} s beside idle racks (bf_interval)."
+        found.append(_Objection("backfill", "warning", message, "bf_interval", _ADVISED_BF_INTERVAL))
+    if "bf_continue" not in parameters:
+        message = "Without bf_continue, a pass on a busy cluster may end before it has seen all slices."
+        found.append(_Objection("backfill", "warning", message, add="bf_continue"))
+    if "bf_hetjob_immediate" not in parameters:  # which implies bf_hetjob_prio=min
+        message = "Without bf_hetjob_immediate, a job whose slices all fit waits for the end of the pass."
+        if "bf_hetjob_prio" not in parameters:
+            message = "Without bf_hetjob_prio, two jobs of several slices can block each other."
+        wanted = "bf_hetjob_prio=min,bf_hetjob_immediate"
+        found.append(_Objection("backfill", "warning", message, "bf_hetjob_prio", wanted))
+    return found
+
+
+def _to_heterogeneous_jobs(parameters: Mapping[str, str]) -> list[_Objection]:
+    return [
+        _Objection("het-jobs", level, f"{name} {harm}", drop=name)
+        for names, (level, harm) in _HARMFUL.items()
+        for name in names
+        if name in parameters
+    ]
+
+
+def backfill_caps(config: Config, racks: int) -> list[Finding]:
+    """Backfill counts each slice as a job. Such caps are the site's policy, so no line is proposed."""
+    caps = {
+        _name(word): _number(word.partition("=")[2], 0) for word in config.items_of("SchedulerParameters")
+    }
+    message = "{0}={1}: each slice counts as a job, so a job of more than {1} slices never starts."
+    return [
+        Finding("backfill", "warning", message.format(name, caps[name]))
+        for name in _BACKFILL_CAPS
+        if 0 < caps.get(name, 0) < racks
+    ]
+
+
+def anchor(name: str, partitions: Sequence[str]) -> list[Finding]:
+    if not name or not partitions or name in partitions:
+        return []
+    message = f"submit.anchor_partition is {name}, but Slurm has only {', '.join(partitions)}."
+    return [Finding("settings", "problem", message)]
+
+
+def privacy(config: Config) -> list[Finding]:
+    hidden = config.items_of("PrivateData")
+    fix = config.set("PrivateData", ",".join(kind for kind in hidden if kind not in _PRIVATE))
+    found = [
+        Finding("privacy", level, f"PrivateData={kind} {harm}", fix)
+        for kind, (level, harm) in _PRIVATE.items()
+        if kind in hidden
+    ]
+    unseen = " and ".join(kind for kind in ("jobs", "reservations") if kind in hidden)
+    limit = f"; nvl status and nvl why cannot show them others' {unseen}" if unseen else ""
+    return or_ok(found, "privacy", f"users can see nodes and partitions{limit}")
+
+
+def imex_switch(config: Config) -> list[Finding]:
+    if config["SwitchType"] == "switch/nvidia_imex":
+        return [Finding("imex", "ok", "each job gets an IMEX channel of its own")]
+    if config["SwitchType"]:
+        message = f"SwitchType is {config['SwitchType']}, so the site has to give jobs their IMEX channels."
+        return [Finding("imex", "warning", message)]
+    message = "Slurm gives jobs no IMEX channel, and NVLink between nodes needs one."
+    return [Finding("imex", "warning", message, config.set("SwitchType", "switch/nvidia_imex"))]
+
+
+def rights(config: Config, user: str, admin_level: str) -> list[Finding]:
+    """Defrag makes reservations and requeues other people's jobs."""
+    if user in ("root", config["SlurmUser"].partition("(")[0]):
+        return [Finding("rights", "ok", f"defrag runs as {user}, who may reserve and requeue")]
+    if admin_level in ("Operator", "Administrator"):
+        return [Finding("rights", "ok", f"defrag runs as {user}, a Slurm {admin_level.lower()}")]
+    message = f"defrag runs as {user}, who may neither reserve racks nor requeue others' jobs."
+    if not config["AccountingStorageType"].endswith("slurmdbd"):
+        return [Finding("rights", "problem", f"{message} Without slurmdbd, only root and SlurmUser may.")]
+    grant = f"modify user {user} set" if admin_level else f"add user {user} account=root"
+    return [Finding("rights", "problem", message, run(f"sacctmgr {grant} adminlevel=operator"))]

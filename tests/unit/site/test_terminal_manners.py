@@ -1,0 +1,64 @@
+"""Completion, --version, and colour only where it is wanted."""
+
+import contextlib
+import os
+import pty
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from slurm_nvl import __version__
+
+PROGRAMS = Path(sys.executable).parent
+COLOUR = re.compile(r"\x1b\[[0-9;]*[349][0-9]m")
+
+
+@pytest.fixture
+def no_slurm(tmp_path):
+    return {"PATH": str(PROGRAMS), "TERM": "xterm-256color", "SLURM_CONF": str(tmp_path / "slurm.conf")}
+
+
+def on_a_terminal(argv, env):
+    ours, theirs = pty.openpty()
+    subprocess.run(argv, env=env, stdout=theirs, timeout=60)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        return terminal.read(65536).decode()
+
+
+def test_version(no_slurm):
+    assert subprocess.check_output(["nvl", "--version"], env=no_slurm, text=True) == f"nvl {__version__}\n"
+
+
+def test_colour_only_on_a_terminal_that_wants_it(no_slurm):
+    assert COLOUR.search(on_a_terminal(["nvl", "doctor"], no_slurm))
+    plain = on_a_terminal(["nvl", "doctor"], no_slurm | {"NO_COLOR": "1"})
+    assert "problem" in plain
+    assert not COLOUR.search(plain)
+    piped = subprocess.run(["nvl", "doctor"], env=no_slurm, capture_output=True, text=True, timeout=60)
+    assert (piped.returncode, piped.stderr) == (1, "")
+    assert "scontrol is not on PATH" in piped.stdout
+    assert "\x1b" not in piped.stdout
+
+
+def test_bash_completes_commands_options_and_scripts():
+    script = """
+        eval "$(nvl completion bash)"
+        completer=$(complete -p nvl | awk '{print $(NF - 1)}')
+        compopt() { echo -n "$2"; }
+        tab() {
+            COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)) COMPREPLY=()
+            $completer nvl
+            echo "${COMPREPLY[*]}"
+        }
+        tab nvl doc
+        tab nvl doctor --pro
+        tab nvl sbatch -N2 --slice
+        tab nvl sbatch -N2 tra
+    """
+    env = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+    said = subprocess.check_output(["bash", "-c", script], env=env, text=True, timeout=60)
+    assert said.split() == ["doctor", "--probe", "--slice-size", "default"]  # the last: any file
