@@ -30,6 +30,19 @@ from {module} import {function}
 sys.exit({function}())
 """
 
+# PyTorch's own builds have libuv and Debian's does not, yet torchrun asks for it whatever USE_LIBUV says.
+_WITHOUT_LIBUV = """
+
+import os as _os
+
+_os.environ["USE_LIBUV"] = "0"
+
+
+class TCPStore(TCPStore):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **{**kwargs, "use_libuv": False})
+"""
+
 
 def write_file(path: Path, text: str, mode: int = 0o644) -> None:
     path.write_text(text)
@@ -49,6 +62,8 @@ def provision(machines: Machines, settings: Settings, homes: Path) -> None:
         (homes / user).mkdir()
         os.chown(homes / user, uid, uid)
     machines.in_hub(["sh", "-ec", _SET_UP, "sh", *range(GPUS_PER_NODE)])
+    if "torch" in settings.software:
+        _append(root / _SITE_PACKAGES / "torch/distributed/__init__.py", _WITHOUT_LIBUV)
     if not settings.stock:
         _install_launchers(root)
         link_package(machines)
