@@ -30,16 +30,21 @@ def _release(_context: click.Context, _option: click.Parameter, text: str | None
         raise UsageError(f"--slurm-version: {error}") from None
 
 
+_PATH = click.Path(readable=False)  # for shell completion; the readers word the errors
 _format = click.option(
     "--format", "form", type=click.Choice(["conf", "yaml"]), help="Which of Slurm's files."
 )
 _version = click.option(
     "--slurm-version", "release", callback=_release, metavar="24.11", help="By default, this machine's."
 )
-_slurm_conf = click.option("--slurm-conf", metavar="FILE", help="By default, this machine's, if it has one.")
+_slurm_conf = click.option(
+    "--slurm-conf", type=_PATH, metavar="FILE", help="By default, this machine's, if it has one."
+)
 _rack_size = click.option("--rack-size", type=click.IntRange(1, 4096), help="The nodes in a full rack.")
 _strict = click.option("--strict", is_flag=True, help="Write nothing if any node or rack is bad.")
-_output = click.option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")
+_output = click.option(
+    "-o", "--output", type=_PATH, metavar="FILE", help="Write here, not to standard output."
+)
 
 
 def _read(paths: Sequence[str]) -> list[Source]:
@@ -58,11 +63,13 @@ def topology() -> None:
 
 
 @topology.command()
-@click.argument("inventories", nargs=-1, required=True)
+@click.argument("inventories", type=_PATH, nargs=-1, required=True)
 @_format
 @_version
 @_output
-@click.option("--previous", metavar="FILE", help="The file being replaced; by default, that of -o.")
+@click.option(
+    "--previous", type=_PATH, metavar="FILE", help="The file being replaced; by default, that of -o."
+)
 @_slurm_conf
 @_rack_size
 @_strict
@@ -137,8 +144,10 @@ def discover(nodelist: str, no_allocate: bool, timeout: int, output: str | None,
 
 
 @topology.command()
-@click.argument("inventories", nargs=-1)
-@click.option("--file", "path", metavar="FILE", help="The topology file; by default, the installed one.")
+@click.argument("inventories", type=_PATH, nargs=-1)
+@click.option(
+    "--file", "path", type=_PATH, metavar="FILE", help="The topology file; by default, the installed one."
+)
 @click.option("--offline", is_flag=True, help="Do not ask the controller.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing when all is well, as cron likes it.")
 @_version
@@ -181,7 +190,7 @@ def check(
 
 
 @topology.command()
-@click.argument("inventories", nargs=-1)
+@click.argument("inventories", type=_PATH, nargs=-1)
 @_format
 @click.option("--dry-run", is_flag=True, help="Show the diff and any refusal, and change nothing.")
 @click.option("--force", is_flag=True, help="Accept a large loss of nodes.")
@@ -239,7 +248,7 @@ def apply(
 
 
 @topology.command()
-@click.argument("inventories", nargs=-1)
+@click.argument("inventories", type=_PATH, nargs=-1)
 @_version
 @_rack_size
 @json_option

@@ -86,7 +86,8 @@ class _Assembly:
             self.racks[self.rack_of[node]].nodes.append(node)
         racks = [rack for _, rack in sorted(self.racks.items()) if rack.nodes]
         _give_names(racks)
-        self._group(racks)
+        self._group_as_stated(racks)
+        self._group_by_network()
         self._report_ties()
         self._report_overruled()
         self._report_unplaced()
@@ -173,8 +174,7 @@ class _Assembly:
                     self.findings.append(Finding("note", message))
         return anchors
 
-    def _group(self, racks: list[FoundRack]) -> None:
-        """A stated group counts first. Other racks that share a leaf switch are a group."""
+    def _group_as_stated(self, racks: list[FoundRack]) -> None:
         stated = defaultdict(list)
         spelling: dict[str, str] = {}
         for source in self.sources:
@@ -192,19 +192,34 @@ class _Assembly:
                         f"{other[2]}.\nIt goes to {rack.group}."
                     )
 
+    def _group_by_network(self) -> None:
+        """Racks that share a leaf switch are a group; where each has leaves of its own, a spine."""
         uplinks = [
-            (node, ("leaf", switch))
+            (node, ("switch", leaf))
             for source in self.sources
-            for node, switch in source.uplinks
+            for node, leaf in source.uplinks
             if node in self.evidence and not self.racks[self.rack_of[node]].group
         ]
-        self.graph.add_edges_from(uplinks)
-        for part in nx.connected_components(self.graph) if uplinks else ():
-            neighbours = [self.racks[vertex] for vertex in part if vertex in self.racks]
-            if len(neighbours) > 1:
-                first = min((rack.name for rack in neighbours), key=natural_key)
-                for rack in neighbours:
+        if not uplinks:
+            return
+        leaves = {leaf for _, (_, leaf) in uplinks}
+        trunks = [
+            (("switch", leaf), ("switch", spine))
+            for source in self.sources
+            for leaf, spine in source.trunks
+            if leaf in leaves
+        ]
+        for cables in (uplinks, trunks):
+            self.graph.add_edges_from(cables)
+            parts = nx.connected_components(self.graph)
+            groups = [[self.racks[vertex] for vertex in part if vertex in self.racks] for part in parts]
+            groups = [racks for racks in groups if len(racks) > 1]
+            for racks in groups:
+                first = min((rack.name for rack in racks), key=natural_key)
+                for rack in racks:
                     rack.group = f"net-{first}"
+            if groups:
+                return
 
     def _problem(self, message: str) -> None:
         self.findings.append(Finding("problem", message))

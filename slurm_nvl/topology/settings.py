@@ -13,7 +13,7 @@ class TopologySettings:
     inventory: tuple[str, ...] = ()  # for `check` and `apply` when they are given none
     rack_size: int | None = None
     max_lost_percent: float = 5.0
-    reconfigure_seconds: float = 120.0
+    reconfigure_seconds: float = 60.0
 
 
 def load() -> TopologySettings:

@@ -123,6 +123,8 @@ def _read_conf_line(statement: Statement, file: TopologyFile) -> None:
     elif len(values) < len(statement.pairs):
         file.flag("silent", line, "a key is repeated, and only one of its values counts.")
     if first == "blockname":
+        if "=" in values[first]:
+            file.flag("silent", line, f"all of {values[first]!r:.60} is taken for the block's name.")
         file.main.blocks.append(Block(values[first], file.expand(values.get("nodes", ""), line), line))
     if "blocksizes" in values:
         if file.main.sizes:

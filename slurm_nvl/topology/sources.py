@@ -74,6 +74,7 @@ class Source:
     claims: list[Claim] = field(default_factory=list)
     cables: list[Cable] = field(default_factory=list)  # NVLink
     uplinks: list[tuple[str, str]] = field(default_factory=list)  # node, leaf switch of the network
+    trunks: list[tuple[str, str]] = field(default_factory=list)  # switch, switch
     groups: dict[tuple[Kind, str], str] = field(default_factory=dict)  # by domain
     trays: dict[str, int] = field(default_factory=dict)
     rackless: dict[str, Kind] = field(default_factory=dict)  # said to be in no rack

@@ -178,3 +178,26 @@ def test_apply_puts_the_file_back_when_the_controller_dies(cluster, workdir):
     assert done.returncode == 1
     assert "back as it was, but SLURMCTLD DOES NOT ANSWER" in done.stderr
     assert (trial.folder / "topology.conf").read_text() == GOOD + "BlockSizes=2\n"
+
+
+def test_apply_with_a_controller_that_forks_as_under_systemd(cluster, workdir, release):
+    trial = Trial(cluster, workdir / "trial", "a[1-2],b[1-2],c[1-2]")
+    in_use, first = trial.folder / "topology.conf", GOOD + "BlockSizes=2\n"
+    second = GOOD + "BlockName=c Nodes=c[1-2]\nBlockSizes=2,4\n"
+    in_use.write_text(first)
+    (trial.folder / "by-hand.conf").write_text(second)
+    (trial.folder / "third.conf").write_text(second.replace("2,4", "2"))
+    trial.run("slurmctld")
+    try:
+        wait_for(lambda: trial.run("scontrol", "ping").returncode == 0, "the trial slurmctld")
+        done = trial.run("nvl", "topology", "apply", "by-hand.conf")
+        assert done.returncode == 0, done.stderr
+        assert (trial.folder / "topology.conf.previous").read_text() == first
+
+        trial.conf.write_text(trial.conf.read_text() + "SchedulerType=sched/typo\n")
+        done = trial.run("nvl", "topology", "apply", "third.conf")
+        assert (done.returncode, in_use.read_text()) == (1, second), done.stderr
+        assert trial.run("nvl", "topology", "check").returncode == 0
+    finally:
+        trial.run("scontrol", "shutdown", "slurmctld")
+        wait_for(lambda: len(cluster.pids_of("slurmctld", "head")) == 1, "the trial slurmctld to end")

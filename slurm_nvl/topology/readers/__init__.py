@@ -23,6 +23,8 @@ _YAML = re.compile(
     r"|^[ \t]*-[ \t{]+(?:name|rack|nodes)[ \t]*:|^resourceStatus:",
     re.IGNORECASE | re.MULTILINE,
 )
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_FENCE_OR_COMMENT = re.compile(r"^[ \t]*(?:```|//).*", re.MULTILINE)
 _EXTENSIONS = re.compile(r"(?:\.(?:xml|txt|csv|out|log|stdout))+$", re.IGNORECASE)
 _TOOL_NAME = re.compile(r"^(?:nvidia[-_]?)?smi(?:[-_.]q)?(?:[-_.]|$)|[-_.](?:nvidia[-_]?)?smi(?:[-_.]q)?$")
 
@@ -78,6 +80,7 @@ def _read_file(path: str, in_folder: bool) -> Source:
 
 
 def read(text: str, path: str) -> Source:
+    text = _as_before_pasting(text)
     source, head = Source(path), text[:HEAD]
     if head.lstrip().startswith("<") and nvidia_smi.is_xml(head):
         _read_one_node(text, source)
@@ -105,12 +108,21 @@ def read(text: str, path: str) -> Source:
     elif not text.strip():
         raise UnrecognisedError(f"{path} is empty.")
     else:
-        first_line = head.strip().partition("\n")[0]
+        first_line = text.lstrip()[:HEAD].partition("\n")[0]
         raise UnrecognisedError(
             f"{path} is in no known inventory format. It starts {first_line[:60]!r}.\n"
             "A table needs a header such as `node,rack`, and YAML needs `racks:`."
         )
     return source
+
+
+def _as_before_pasting(text: str) -> str:
+    """Without what a terminal, a wiki or a chat adds. Line numbers stay."""
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    if text[:HEAD].lstrip().startswith(("```", "//")):
+        text = _FENCE_OR_COMMENT.sub("", text)
+    return text.replace("\xa0", " ")
 
 
 def from_slurm_file(file: slurm_file.TopologyFile, kind: Kind) -> Source:

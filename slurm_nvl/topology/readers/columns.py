@@ -32,6 +32,7 @@ _NAMES = {
     "position": "positionu position",
 }
 _FIELDS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
+_MOST_COLUMNS = 1000
 _PUNCTUATION = re.compile(r"[\W_]+")
 _REMARK = re.compile(r"\([^()]*\)")
 
@@ -43,7 +44,7 @@ def key(heading: str) -> str:
 
 def find(headings: Sequence[str]) -> dict[str, int]:
     """The position of each known field."""
-    keys = [key(heading) for heading in headings]
+    keys = [key(heading) for heading in headings[:_MOST_COLUMNS]]
     known = sorted((_FIELDS[name], position) for position, name in enumerate(keys) if name in _FIELDS)
     positions = {field: position for (field, _), position in reversed(known)}
     # `name,nodes` has a rack in each row.

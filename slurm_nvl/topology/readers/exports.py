@@ -122,10 +122,12 @@ def _read_google(records: list[Any], source: Source) -> None:
     for nodes, record in _named(records, source, "name"):
         topology = _get(record, "resourceStatus", "physicalHostTopology")
         status = _text(record, "status")
-        if not _text(topology, "subblock") and status not in ("", "RUNNING"):
+        block, subblock = (_text(topology, key).lower() for key in ("block", "subblock"))
+        if not subblock and status.upper() not in ("", "RUNNING"):
             source.unanswered.update(dict.fromkeys(nodes, f"the instance is {status!r:.30}"))
+        elif subblock and not block:
+            source.unanswered.update(dict.fromkeys(nodes, "it has a subblock but no block"))
         else:
-            block, subblock = _text(topology, "block"), _text(topology, "subblock")
             source.put(nodes, Kind.CLOUD, subblock and f"{block}/{subblock}", group=block)
 
 

@@ -10,7 +10,7 @@ from slurm_nvl.topology.readers.nvidia_smi import UUID, Reading
 from slurm_nvl.topology.sources import HEAD, Source
 
 _HOSTS = r"\w[\w.,\[\]-]{0,5000}"
-_BANNER = re.compile(rf"^-{{5,}}\n({_HOSTS})(?: \(\d+\))?[ \t]*\n-{{5,}}$", re.MULTILINE)
+_BANNER = re.compile(rf"^-{{5,}} *\n({_HOSTS})(?: \(\d+\))? *\n-{{5,}} *$", re.MULTILINE)
 _PREFIXED = re.compile(rf"^[ \t]*({_HOSTS})[ \t]*: ?(.*)$", re.MULTILINE)
 _TOOL_ERROR = re.compile(rf"^(?:pdsh@\S+|clush): ({_HOSTS})(?: \(\d+\))?: (.*)$", re.MULTILINE)
 _HOST_AND_UUID = re.compile(

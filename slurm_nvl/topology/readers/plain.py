@@ -12,6 +12,8 @@ from slurm_nvl.topology.readers import columns
 from slurm_nvl.topology.readers.table import Row
 from slurm_nvl.topology.sources import Cable, Kind, Source
 
+MAX_CABLES = 2_000_000
+
 _EXAMPLE = 'Write each rack as `- {name: rack01, nodes: "r1n[01-18]"}` under `racks:`.'
 
 
@@ -54,11 +56,14 @@ def _note_shared_trays(source: Source) -> None:
 def read_cabling(rows: Iterable[tuple[int, Row]], source: Source) -> None:
     for line, row in rows:
         nodes = source.hosts(row["node"], line)
-        switches = row.get("nvswitch") or row.get("switch", "")
-        if not switches:
+        cell = (row.get("nvswitch") or row.get("switch", "")).lower()
+        if not cell:
             source.unanswered.update(dict.fromkeys(nodes, "no switch is listed"))
-        for switch in source.hosts(switches, line) if "[" in switches or "," in switches else [switches]:
-            source.cables += [Cable(node, switch.lower(), source.path, line) for node in nodes if switch]
+            continue
+        switches = source.hosts(cell, line) if "[" in cell or "," in cell else [cell]
+        if len(source.cables) + len(nodes) * len(switches) > MAX_CABLES:
+            raise source.error(line, f"the list has more than {MAX_CABLES:,} cables.")
+        source.cables += [Cable(node, switch, source.path, line) for switch in switches for node in nodes]
 
 
 def read_document(document: Any, source: Source) -> None:
