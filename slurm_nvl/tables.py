@@ -66,14 +66,14 @@ def _spans(underline: str) -> tuple[slice, ...]:
 def rows(text: str, header: Header, path: str) -> Rows:
     """The line number and the stripped cells of each row, as many as the header has.
 
-    Blank lines, comments, rules, totals and a repeated header are skipped.
+    Blank lines, comments, rules, fences, totals and a repeated header are skipped.
     """
     if text.count("\n") > MAX_ROWS:
         raise NvlError(f"{path} has more than {MAX_ROWS:,} rows.")
     body = "".join(text.split("\n", header.line)[header.line :]).replace("\0", "")
     for line, cells in _split(body, header, path):
         first = cells[0].strip() if cells else "#"
-        if first.startswith("#") or first.lower().rstrip(":") in _SUMMARIES:
+        if first.startswith(("#", "```")) or first.lower().rstrip(":") in _SUMMARIES:
             continue
         if first[:1].isalnum() or not _RULE.fullmatch("".join(cells)):
             if len(cells) != len(header.cells):

@@ -15,6 +15,7 @@ def read(text, column="node"):
         "node,rack\nn[1,3],r1\n",
         'sep=;\nHall B;\n\nnode;rack\n;\n"n[1,3]" ; r1\nnode;rack\nTotal;2\n',
         "# node,rack\nn[1,3],r1,,\n# n9,r9\n",
+        "```csv\nnode,rack\nn[1,3],r1\n```\n",
         "node\track\nn[1,3]\tr1",
         "| node | rack |\n|---|:--|\n| n[1,3] | r1 |\n",
         "node     rack\n  n[1,3]\t r1 \n",
