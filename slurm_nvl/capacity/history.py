@@ -116,7 +116,7 @@ def collect(request: Request, defrag_dir: str | None = None) -> History:
             racks = racks or outages.live_racks()
             history = outages.from_slurm(outages.Scope((now - since) / DAY, None, racks, request.ignore))
         except NvlError as error:
-            if not (racks or found.runs or evictions):
+            if not (racks or found.runs or evictions or request.logs or defrag_dir):
                 raise _nothing_to_report(error) from None
             gaps.append("No node events: " + str(error).partition("\n")[0])
     measured = None

@@ -87,6 +87,9 @@ def chance_to_start(odds: Odds, racks: int, slices: int, size: int) -> float:
     short = [0.0] * (most + 1)  # by how many slices one rack falls short
     for out, p in enumerate(odds):
         short[most - (nodes - out) // size] += p
+    margin = racks * (most - sum(by * p for by, p in enumerate(short))) - slices
+    if math.exp(-2 * margin**2 / (racks * most**2)) < _NEGLIGIBLE:  # Hoeffding's bound saves the long sum
+        return float(margin > 0)
     least, total = _sum_of(short, racks)
     return min(1.0, sum(total[: max(0, racks * most - slices - least + 1)]))
 

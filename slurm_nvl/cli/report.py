@@ -9,9 +9,8 @@ import click
 
 from slurm_nvl.capacity.history import collect
 from slurm_nvl.capacity.page import of_history
-from slurm_nvl.cli.capacity import DAYS, show, site_options, take_request
+from slurm_nvl.cli.capacity import DAYS, save, show, site_options, take_request
 from slurm_nvl.cli.output import json_option, print_json
-from slurm_nvl.files import write_atomically
 
 _DEFAULT_PAGE = "nvl-report.html"
 
@@ -28,7 +27,7 @@ def report(
     """Write a page on failures, recoveries and what spares and defrag cost."""
     history = collect(take_request(options, days), defrag_dir)
     if page := output or (None if as_json else _DEFAULT_PAGE):
-        write_atomically(page, of_history.page(history))
+        save(page, of_history.page(history))
     if as_json:
         print_json(history.to_dict())
     else:

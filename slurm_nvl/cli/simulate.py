@@ -17,10 +17,9 @@ from slurm_nvl.capacity.sim.policies import Policy
 from slurm_nvl.capacity.sim.setup import Choices, scenario
 from slurm_nvl.capacity.sim.study import run_study
 from slurm_nvl.capacity.units import MINUTE
-from slurm_nvl.cli.capacity import DAYS, duration, quantity, show, site_options, take_request
+from slurm_nvl.cli.capacity import DAYS, duration, quantity, save, show, site_options, take_request
 from slurm_nvl.cli.output import console, json_option, print_json
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import write_atomically
 from slurm_nvl.model.slices import DEFAULT_SPARES
 
 _LOAD = quantity(values.share, "a share above 0 and up to 2, such as 0.8 or 80%", 1e-6, 2)
@@ -53,10 +52,8 @@ def simulate(
     policies: tuple[str, ...], seeds: int, seed: int, html: str | None, as_json: bool, **options: Any
 ) -> None:
     """Replay jobs and faults under each policy."""
-    if html and (os.path.isdir(html) or not os.access(os.path.dirname(html) or ".", os.W_OK)):
-        raise NvlError(
-            f"cannot write {html}.\nName a file in a folder that you may write to."
-        )  # before the wait
+    if html and (os.path.isdir(html) or not os.path.isdir(os.path.dirname(html) or ".")):
+        raise NvlError(f"cannot write {html}.\nName a file in a folder that exists.")  # before the wait
     chosen = [policy for policy in Policy if policy.value in policies or not policies]
     inputs = scenario(take_request(options), Choices(**options))
     with _progress_bar() as advance:
@@ -66,7 +63,7 @@ def simulate(
     else:
         show(of_study.sections(study))
     if html:
-        write_atomically(html, of_study.page(study))
+        save(html, of_study.page(study))
         print(f"Wrote {html}.", file=sys.stderr)
 
 

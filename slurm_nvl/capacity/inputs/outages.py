@@ -59,7 +59,7 @@ def read_racks(path: str) -> list[Rack]:
     ]
     if not racks:
         raise NvlError(
-            f"{path} names no rack.\nGive a topology.conf, or the output of `scontrol show topology`."
+            f"{path} names no rack.\nGive a topology.conf, saved `scontrol show topology`, or --topology=slurm."
         )
     return racks
 
@@ -90,7 +90,9 @@ def from_file(path: str, scope: Scope) -> FaultHistory:
     if not times or max(times) == min(times) >= _RELATIVE or max(times) == 0:
         raise NvlError(f"{path} holds no outage with a length, so there is nothing to measure.")
     end = max(times)
-    start = end - scope.days * DAY if scope.days else min(times) if min(times) >= _RELATIVE else 0.0
+    start = min(times) if min(times) >= _RELATIVE else 0.0
+    if scope.days:
+        start = max(start, end - scope.days * DAY)
     merged = tuple(outage for outage in merge(outages) if outage.end >= start)
     if scope.racks:
         if not rack_of_node(scope.racks).keys() & {outage.node for outage in outages}:

@@ -240,3 +240,11 @@ def test_the_reports_page_has_its_plots_and_keeps_names_as_text(nvl, save):
     assert f"job {MARKUP}\ufffd[2J\ufffd" in page.text
     assert "<i>a</i>" in page.text
     assert page.is_inert_and_self_contained()
+
+
+def test_output_goes_through_a_link_and_leaves_it_in_place(nvl, save):
+    target = save("old", "target")
+    os.symlink(target, "link")
+    nvl("capacity", "--svg=link", "--json")
+    assert os.path.islink("link")
+    assert Path(target).read_text().startswith("<svg")

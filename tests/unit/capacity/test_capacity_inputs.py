@@ -138,3 +138,10 @@ def test_a_trace_whose_faults_nest_or_never_end(save):
 def test_bad_faults_are_refused_with_the_cause(save, text, scope, message):
     with pytest.raises(NvlError, match=message):
         outages.from_file(save(text), scope)
+
+
+@pytest.mark.parametrize(("days", "span", "count"), [(None, 10, 2), (3, 3, 1), (365, 10, 2)])
+def test_days_shorten_a_file_but_never_stretch_it(save, days, span, count):
+    path = save("node,start_days,end_days\na,0,1\nb,8,10\n")
+    history = outages.from_file(path, outages.Scope(days, fleet=10))
+    assert (history.span, len(history.outages)) == (span * 86400, count)
