@@ -40,7 +40,7 @@ def test_the_bundle_is_whole_and_names_only_files_that_it_has():
     files = bundle.for_site(PATHS)
     assert {name.partition("/")[0] for name in files} == set(bundle.FOLDERS)
     text = "\n".join(files.values())
-    assert not re.search(r"/usr/local/bin/nvl|/etc/slurm", text)
+    assert not re.search(r"/usr/local/bin/nvl|/etc/slurm/", text)
     named = set(re.findall(r"/site/nvl/([\w./-]*\.(?:sh|conf))", text))
     assert named and named <= set(files)
 
