@@ -222,7 +222,7 @@ class Lab:
             return
         if node not in self.settings.cpu_node_names:
             gpus.boot(self, node)
-            if self.settings.hooks:
+            if self.settings.runs_hooks:
                 self.spawn(["nvl-hook", "watch"], node)
         self.restart_slurmd(node, *slurmd_options)
 
@@ -290,7 +290,7 @@ class Lab:
         self.start_controller()
         if self.settings.accounting:
             accounting.add_users(self)
-        if self.settings.hooks:
+        if self.settings.runs_hooks:
             self.spawn(["nvl", "health", "warden"])
 
     def _stop_daemon(self, program: str, node: str, signal_name: str) -> None:

@@ -61,7 +61,7 @@ StorageUser=slurm
 def etc_slurm(settings: Settings, logs: Path) -> dict[str, str]:
     """File contents by path under /etc/slurm."""
     chosen = [] if settings.stock else sorted(FRAGMENTS.glob("*.conf"))
-    if settings.hooks:
+    if settings.runs_hooks:
         chosen += sorted(FRAGMENTS.glob("health/*.conf"))
     fragments = {str(path.relative_to(FRAGMENTS.parent)): path.read_text() for path in chosen}
     # 24.11's slurmd does not start with cgroups disabled; its v1 plugin idles while no other plugin calls it.
@@ -74,7 +74,7 @@ def etc_slurm(settings: Settings, logs: Path) -> dict[str, str]:
         "gres.conf": f"NodeName={_gpu_nodes(settings)} Name=gpu File={gpu_files}\n",
         "inventory.csv": _inventory(settings),
     }
-    if settings.hooks:
+    if settings.runs_hooks:
         files |= {path.name: path.read_text() for path in FRAGMENTS.glob("health/*.sh")}
     if settings.nvl_yaml:
         files["nvl.yaml"] = settings.nvl_yaml

@@ -46,6 +46,11 @@ class Settings:
         return {*self.software, *(["accounting"] if self.accounting else [])}
 
     @property
+    def runs_hooks(self) -> bool:
+        """A stock lab gets only the hardware that the hooks read, for whoever installs them."""
+        return self.hooks and not self.stock
+
+    @property
     def rack_nodes(self) -> dict[str, list[str]]:
         return {
             f"r{rack}": [f"r{rack}n{tray:02}" for tray in range(1, self.rack_size + 1)]

@@ -15,7 +15,7 @@ FOLDERS = (FRAGMENTS, "systemd", "cron.d")
 _PLAIN_PATH = re.compile(r"/[A-Za-z0-9_./+@-]*")
 _STOCK_PATH = re.compile(r"/usr/local/bin(?=/nvl\b)|/etc/slurm(?:/nvl-hook\.sh)?(?![\w.-])")
 _HOOK_SCRIPT = f"{FRAGMENTS}/health/nvl-hook.sh"
-_DAEMONS_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
 class Paths(NamedTuple):
@@ -61,8 +61,8 @@ def relocate(text: str, paths: Paths) -> str:
 def _tell_of_slurm(name: str, text: str, paths: Paths) -> str:
     """systemd and cron load no module, so a Slurm outside the usual places has to be named."""
     variables = {}
-    if paths.slurm_programs not in _DAEMONS_PATH:
-        variables["PATH"] = ":".join([paths.slurm_programs, *_DAEMONS_PATH])
+    if paths.slurm_programs not in USUAL_FOLDERS:
+        variables["PATH"] = ":".join([paths.slurm_programs, *USUAL_FOLDERS])
     if paths.slurm_conf != "/etc/slurm":
         variables["SLURM_CONF"] = f"{paths.slurm_conf}/slurm.conf"
     lines = [f"{variable}={value}\n" for variable, value in variables.items()]

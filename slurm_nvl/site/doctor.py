@@ -19,7 +19,7 @@ from slurm_nvl.site import bundle, host_checks, install, machine, probe, section
 from slurm_nvl.site.findings import Config, Finding, Fix
 from slurm_nvl.site.host_checks import Folder
 from slurm_nvl.slurm import cluster, conf_file, partitions, setup
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.command import SlurmDownError, SlurmError, locate
 
 CHECKS = (
     *("slurm", "release", "topology", "backfill", "het-jobs", "privacy"),
@@ -84,6 +84,7 @@ def _examine_cluster(
     return [
         *found,
         *host_checks.hooks(config, machines, *_advised_hooks(config)),
+        *host_checks.hooks_path(os.path.dirname(locate("scontrol")), settings.health.path),
         *host_checks.hook_files(machines, (node for rack in racks for node in rack.nodes)),
         *host_checks.imex_peers(machines, racks),
     ]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
+from slurm_nvl.site.bundle import USUAL_FOLDERS
 from slurm_nvl.site.findings import Config, Finding, Fix, or_ok, run
 from slurm_nvl.site.machine import IMEX_PEERS, Machine
 from slurm_nvl.site.probe import Answer
@@ -64,6 +65,14 @@ def hooks(
         message = "A job whose prolog finds a faulty node is held, not just requeued."
         found.append(Finding("hooks", "warning", message, config.set("SchedulerParameters", parameters)))
     return or_ok(found, "hooks", "the prolog, the epilog and the periodic check call nvl")
+
+
+def hooks_path(slurm_programs: str, searched: Sequence[str]) -> list[Finding]:
+    """slurmd gives its hooks no PATH."""
+    if slurm_programs in (*USUAL_FOLDERS, *searched):
+        return []
+    fix = Fix("In nvl.yaml, set", ("health:", f"  path: [{', '.join([*searched, slurm_programs])}]"))
+    return [Finding("hooks", "warning", f"The hooks may not find Slurm's commands in {slurm_programs}.", fix)]
 
 
 def hook_files(machines: Sequence[Machine], nodes: Iterable[str]) -> list[Finding]:

@@ -43,6 +43,7 @@ def read() -> tuple[Sections, list[Finding]]:
     load("capacity", CapacitySettings)
     path = settings_path()
     found = [Finding("settings", "problem", text) for text in complaints] or _disagreements(sections, path)
+    found += _held_back(sections, path)
     return sections, or_ok(found, "settings", path or "no nvl.yaml, so the defaults hold")
 
 
@@ -52,3 +53,16 @@ def _disagreements(sections: Sections, path: str | None) -> list[Finding]:
         return []
     fix = Fix(f"In {path}, set", ("run:", f"  verdict_file: {written}"))
     return [Finding("settings", "problem", f"The hooks write {written}, but runs watch {watched}.", fix)]
+
+
+def _held_back(sections: Sections, path: str | None) -> list[Finding]:
+    found = []
+    if sections.health.mode != "act":
+        message = f"health.mode is {sections.health.mode}, so no GPU fault drains a node or reaches a run."
+        found.append(
+            Finding("settings", "warning", message, Fix(f"In {path}, set", ("health:", "  mode: act")))
+        )
+    if sections.defrag.observe_only:
+        fix = Fix(f"In {path}, set", ("defrag:", "  observe_only: false"))
+        found.append(Finding("settings", "warning", "defrag only observes, and frees no rack.", fix))
+    return found

@@ -59,7 +59,7 @@ def topology(config: Config, racks: Sequence[Rack], base_size: int) -> list[Find
     def say(level: Level, message: str, fix: Fix) -> None:
         found.append(Finding("topology", level, message, fix))
 
-    install_racks = run("nvl topology generate INVENTORY -o new.conf", "nvl topology apply new.conf")
+    install_racks = run("nvl topology apply INVENTORY")
     if config["SelectType"] != "select/cons_tres":
         say("problem", "Blocks and GPUs need select/cons_tres.", config.set("SelectType", "select/cons_tres"))
     if not racks and config["TopologyPlugin"] != "topology/block":

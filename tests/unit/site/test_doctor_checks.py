@@ -204,3 +204,14 @@ def test_each_slip_in_the_settings_is_told_once(tmp_path, monkeypatch, text, com
     for finding, complaint in zip(sections.read()[1], complaints, strict=True):
         assert finding.level == "problem"
         assert complaint in finding.message
+
+
+def test_features_that_only_observe_are_not_forgotten(tmp_path, monkeypatch):
+    (tmp_path / "nvl.yaml").write_text("health: {mode: observe}\ndefrag: {observe_only: true}")
+    monkeypatch.setitem(os.environ, "NVL_CONFIG", str(tmp_path / "nvl.yaml"))
+    assert levels(sections.read()[1]) == ["warning", "warning"]
+
+
+def test_the_hooks_must_be_told_of_a_slurm_in_an_unusual_place():
+    assert host_checks.hooks_path("/usr/bin", []) == host_checks.hooks_path("/opt/s", ["/opt/s"]) == []
+    assert host_checks.hooks_path("/opt/s", ["/a"])[0].fix.lines == ("health:", "  path: [/a, /opt/s]")
