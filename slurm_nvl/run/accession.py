@@ -30,9 +30,8 @@ from slurm_nvl.slurm.command import SlurmDownError, SlurmError
 
 def main(arguments: list[str]) -> int:
     path, incarnation, node, occasion, epoch = arguments
-    for number in CATCHABLE_SIGNALS:  # they are meant for the script or its tasks
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, CATCHABLE_SIGNALS)
+    # They are meant for the script or its tasks. Slurm's commands inherit the mask, and so survive them too.
+    signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE_SIGNALS)
     try:
         return _stand(RunFolder(path), int(incarnation), node, occasion, int(epoch) + 1)
     except SlurmDownError:
@@ -47,17 +46,16 @@ def _stand(folder: RunFolder, incarnation: int, node: str, occasion: str, epoch:
         filter(None, [spec.slurm_folder, os.environ.get("PATH", os.defpath)])
     )
     patience = spec.settings.patience_seconds
+    saved = folder.state_if_any()
+    current = saved if saved and saved.incarnation == incarnation else None
+    if current and node in current.failed:
+        return RUN_OVER if current.phase == "ended" else STOOD_DOWN
     if occasion == "takeover" and incumbent_answers(folder, context, patience):
         return STOOD_DOWN
-
-    saved = folder.state_if_any()
     components = allocation.components([context.job])
     if not is_alive(components, context.job, incarnation):
-        if saved and saved.incarnation == incarnation:
-            allocation.cancel(saved.followers)
+        allocation.cancel(current.followers if current else ())
         return RUN_OVER
-    if saved and saved.incarnation == incarnation and node in saved.failed and node != saved.batch_host:
-        return STOOD_DOWN
 
     hub = Hub(context.key, patience)
     title = Title(folder, hub, epoch)

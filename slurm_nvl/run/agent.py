@@ -96,7 +96,7 @@ class Agent:
             self._kill(spare_attempt=None)
             return wait_status
         unwanted = self._uplink.expired or (self._report.retired and not self._in_batch_step)
-        return int(signal.SIGTERM) if self._report.terminated and unwanted else None
+        return self._candidacy.final_status(signal.SIGTERM) if self._report.terminated and unwanted else None
 
     def _update(self, **changes: Any) -> None:
         self._report = replace(self._report, **changes)

@@ -55,7 +55,7 @@ class Books:
 
     def publish(self) -> None:
         state = self.state
-        head = state.members[0] if state.phase in ("running", "ended") and state.members else ""
+        head = state.members[0] if state.phase == "running" else ""
         self._orders = replace(
             self._orders, attempt=state.attempt, head=head, generation=state.generation, signals=state.signals
         )

@@ -59,6 +59,11 @@ class Candidacy:
             self._stand("takeover")
         return None
 
+    def final_status(self, otherwise: int) -> int:
+        """The run's own wait status, if it has one: a late batch step would overwrite the job's exit code."""
+        state = self._folder.state_if_any()
+        return state.wait_status if state and state.wait_status is not None else int(otherwise)
+
     def _review_child(self, child: subprocess.Popen[bytes]) -> int | None:
         code = child.poll()
         if code is None:
@@ -66,8 +71,7 @@ class Candidacy:
         self._child = None
         self._uplink.hope()
         if code == RUN_OVER:
-            state = self._folder.state_if_any()
-            return state.wait_status if state and state.wait_status is not None else _FAILED
+            return self.final_status(_FAILED)
         if code != STOOD_DOWN:
             self._crashes += code > 0  # one that was killed is not to blame
             if self._crashes >= _MOST_CRASHES:

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from slurm_nvl.run import recovery
 from slurm_nvl.run.books import Books
@@ -16,6 +17,8 @@ from slurm_nvl.run.recovery import News
 from slurm_nvl.run.view import View, is_alive
 from slurm_nvl.slurm import allocation, libslurm
 from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+
+Result = TypeVar("Result")
 
 FAILED = 1 << 8
 _TERMINATED = int(signal.SIGTERM)
@@ -53,8 +56,11 @@ class Ending:
         try:
             _insist(lambda: self._complete_in_slurm(wait_status))
         except SlurmError as error:
-            self._books.tell(News("note", f"cannot set the job's exit code ({error}); cancelling the job"))
-            _insist(lambda: allocation.cancel([state.job]))
+            if self._still_runs():
+                self._books.tell(
+                    News("note", f"cannot set the job's exit code ({error}); cancelling the job")
+                )
+                _insist(lambda: allocation.cancel([state.job]))
         self._dismiss(wait_status)
 
     def requeue(self, reason: str) -> None:
@@ -67,13 +73,13 @@ class Ending:
         state = self._books.state
 
         def ask() -> None:
-            if is_alive(allocation.components([state.job]), state.job, state.incarnation):
+            if self._still_runs():
                 allocation.requeue(state.job, _REQUEUE_DELAY_SECONDS)
 
         try:
             _insist(ask)
         except SlurmError as error:
-            if self._view.look(state) and is_alive(self._view.components, state.job, state.incarnation):
+            if self._still_runs():
                 self.finish(FAILED, f"Slurm refuses the requeue ({error})")
                 return
         self._dismiss(_TERMINATED)
@@ -103,8 +109,12 @@ class Ending:
 
     def _complete_in_slurm(self, wait_status: int) -> None:
         state = self._books.state
-        if is_alive(allocation.components([state.job]), state.job, state.incarnation):
+        if self._still_runs():
             libslurm.complete_job(state.job, wait_status, state.site["PluginDir"])
+
+    def _still_runs(self) -> bool:
+        state = self._books.state
+        return is_alive(_insist(lambda: allocation.components([state.job])), state.job, state.incarnation)
 
     def _dismiss(self, wait_status: int) -> None:
         self._books.order(wait_status=wait_status)
@@ -116,7 +126,7 @@ class Ending:
             time.sleep(_PAUSE_SECONDS)
 
 
-def _insist(action: Callable[[], None]) -> None:
+def _insist(action: Callable[[], Result]) -> Result:
     while True:
         try:
             return action()

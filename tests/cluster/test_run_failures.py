@@ -1,0 +1,133 @@
+"""No single point of failure: the supervisor, the network and slurmctld fail too."""
+
+from lab import wait_for
+
+from tests.cluster.runs import QUICK, TWO_SLICES, Run, drain, script
+
+
+def pids_of_role(lab, role):
+    found = ((node, process) for node in lab.nodes for process in lab.processes(node))
+    return [(node, p.pid) for node, p in found if p.argv[4:5] == [role] and p.argv[3].endswith("runtime.py")]
+
+
+def test_another_node_takes_over_from_a_crashed_batch_host(cluster, workdir):
+    run = Run(cluster, workdir, text=script(after="exit 5"))
+    head = run.wait_until_running()[0].node
+
+    cluster.crash(head)
+    ranks = run.wait_until_running(attempt=1, without=[head])
+
+    assert run.starts()[-1][:2] == (1, ranks[0].node)
+    assert len(run.events("takeover")) == 1
+    assert run.slurm("State", "RestartCnt") == [("RUNNING", "0")] * 2
+    # As Slurm does by itself after SlurmdTimeout.
+    cluster.run(["scontrol", "update", f"nodename={head}", "state=down", "reason=gone"], user="root")
+    assert run.finish()[1] == "5:0"
+    run.wait_until_nothing_is_left()
+
+
+def test_a_node_that_is_cut_off_stops_its_ranks_and_its_supervisor(cluster, workdir):
+    run = Run(cluster, workdir)
+    nodes = [rank.node for rank in run.wait_until_running()]
+
+    def started_again(attempt):
+        numbers = [rank.number for rank in run.ranks()]
+        assert len(numbers) == len(set(numbers)), "two copies of a rank"
+        return len(numbers) == 8 and {rank.attempt for rank in run.ranks()} == {attempt}
+
+    cluster.cut(nodes[6])
+    wait_for(lambda: started_again(1), "a swap", every=0.02)
+    cluster.cut(nodes[0])
+    wait_for(lambda: started_again(2), "a takeover", every=0.02)
+    wait_for(
+        lambda: [node for node, _ in pids_of_role(cluster, "supervisor")] == [nodes[1]], "one supervisor"
+    )
+
+    cluster.heal(nodes[0])
+    cluster.heal(nodes[6])
+    assert run.finish()[1] == "0:0"
+    assert set(run.state.failed) == {nodes[0], nodes[6]}
+
+
+def test_killed_helpers_are_replaced_and_a_slurmctld_outage_harms_nothing(cluster, workdir):
+    run = Run(cluster, workdir)
+    before = run.wait_until_running()
+
+    ((node, pid),) = pids_of_role(cluster, "supervisor")
+    cluster.run(["kill", "-KILL", pid], node)
+    run.wait_for_event("takeover")
+    spare = run.state.slices[0].spares[0]
+    (pid,) = (pid for node, pid in pids_of_role(cluster, "agent") if node == spare)
+    cluster.run(["kill", "-KILL", pid], spare)
+    wait_for(
+        lambda: (
+            {*pids_of_role(cluster, "agent")} - {(spare, pid)} and len(pids_of_role(cluster, "agent")) == 11
+        ),
+        "a new agent",
+    )
+    cluster.stop_controller()
+    cluster.gpu_fault(before[5].node)
+    wait_for(
+        lambda: any("squeue" in p.argv[0] for p in cluster.processes(before[0].node)), "a question to Slurm"
+    )
+    assert run.ranks() == before
+
+    cluster.start_controller()
+    run.wait_until_running(attempt=1)
+    assert run.state.failed == {before[5].node: "verdict"}
+
+
+def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery(cluster, workdir):
+    run = Run(cluster, workdir)
+    run.wait_until_running()
+    first, second = run.state.slices
+
+    cluster.crash(second.spares[0])
+    cluster.gpu_fault(second.active[1])
+    cluster.gpu_fault(first.active[1])
+    run.wait_for_event("swap")  # the dead spare is not known yet, and holds up the restart
+    cluster.gpu_fault(first.active[2])
+    lost = {second.spares[0], second.active[1], first.active[1], first.active[2]}
+    run.wait_until_running(attempt=1, without=lost)
+
+    assert set(run.state.failed) == lost
+    assert [(part.rack, part.spares) for part in run.state.slices] == [(first.rack, ()), (second.rack, ())]
+
+
+def test_a_swap_by_hand_then_the_watchdog_until_max_recoveries_ends_the_loop(cluster, workdir):
+    run = Run(cluster, workdir, *TWO_SLICES, "--spares=1", "--watchdog=4s", "--max-recoveries=2")
+    slow, other = (rank.node for rank in run.wait_until_running()[5:7])
+    (spare,) = run.state.slices[1].spares
+
+    assert run.nvl("swap", str(run.job), slow).stdout == f"{spare} replaces {slow} in job {run.job}.\n"
+    refused = run.nvl("swap", str(run.job), other, check=False)
+
+    assert (refused.returncode, "no spare left" in refused.stderr) == (1, True)
+    assert run.wait_until_ended()[1] == "1:0"
+    assert "no progress" in run.events("restart")[0].message
+    assert "--max-recoveries=2" in run.events("end")[0].message
+    assert [attempt for attempt, _, _ in run.starts()] == [0, 1, 2]
+    run.wait_until_nothing_is_left()
+    wait_for(cluster.all_idle, "all nodes to be idle, and none drained")
+
+
+def test_a_batch_signal_follows_the_script_to_another_node(cluster, workdir):
+    text = script(before="trap 'echo warned on $(hostname)' USR1").rstrip() + " &\nwait\nwait\n"
+    run = Run(cluster, workdir, text=text)
+    head = run.wait_until_running()[0].node
+    cluster.gpu_fault(head)
+    before = run.wait_until_running(attempt=1)
+
+    cluster.run(["scancel", "--batch", "--signal=USR1", run.job])
+
+    run.wait_for_output(f"warned on {before[0].node}")
+    assert run.ranks() == before
+
+
+def test_no_requeue_fails_the_job_when_nothing_else_is_left(cluster, workdir):
+    settings = QUICK | {"move_wait_seconds": 0}
+    run = Run(cluster, workdir, *TWO_SLICES, "--spares=0", "--no-requeue", settings=settings)
+    drain(cluster, run.wait_until_running()[5].node, "nvl: Xid 79")
+
+    assert run.wait_until_ended()[1] == "1:0"
+    assert "may not be requeued" in run.events("end")[0].message
