@@ -50,6 +50,8 @@ def read_text(path: str | os.PathLike[str], limit: int = 64 * MEGABYTE) -> str:
 def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: int = 0o644) -> None:
     """Replace a file in one step: a reader sees the old content or the new, never a part."""
     folder, name = os.path.split(os.fspath(path))
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        raise NvlError(f"cannot write {os.fspath(path)}: it is a device or a pipe, not a file.")
     draft = os.path.join(folder, f".{name}.{os.urandom(6).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:

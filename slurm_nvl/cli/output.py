@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.files import write_atomically
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -18,6 +20,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def save(path: str, text: str) -> None:
+    """For -o FILE. A link, a pipe or a device is written to, never replaced: root may name /dev/stdout."""
+    if not os.path.islink(path) and (os.path.isfile(path) or not os.path.exists(path)):
+        write_atomically(path, text)
+        return
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise NvlError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def warn(message: str) -> None:

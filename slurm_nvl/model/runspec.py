@@ -36,6 +36,7 @@ class RunSettings:
     start_seconds: float = 120.0  # how long a node's agent may take to start, prolog included
     move_wait_seconds: float = 300.0  # how long a slice waits for another rack; 0 turns moves off
     verdict_file: str = DEFAULT_VERDICT_FILE
+    notify_command: tuple[str, ...] = ()  # gets each event as JSON; runs as the job's owner
 
     def __post_init__(self) -> None:
         if self.patience_seconds < _SHORTEST_PATIENCE or self.poll_seconds < 1:
@@ -80,12 +81,13 @@ class RunSpec:
         values: dict[str, Any] = json.loads(text)
         if (version := values.pop("version")) > FORMAT_VERSION:
             raise NvlError(f"this job was submitted by a newer nvl (format {version}).\nUpgrade nvl.")
+        settings = values["settings"]
         values.update(
             plan=SlicePlan(**values["plan"]),
             script=base64.b64decode(values["script"]),
             arguments=tuple(values["arguments"]),
             slice_options=tuple(values["slice_options"]),
-            settings=RunSettings(**values["settings"]),
+            settings=RunSettings(**settings | {"notify_command": tuple(settings.get("notify_command", ()))}),
         )
         return cls(**values)
 

@@ -65,7 +65,7 @@ def _stand(folder: RunFolder, incarnation: int, node: str, occasion: str, epoch:
     inherited = saved if saved and saved.incarnation == incarnation else None
     state = inherited or _open(spec, components, context.job, saved)
     view = View(allocation.components([state.job, *state.followers]), spec.settings.poll_seconds)
-    books = Books(folder, context, hub, title, state)
+    books = Books(folder, context, hub, title, state, spec.settings.notify_command)
     supervisor = Supervisor(spec, folder, context, node, hub, books, view)
     if not inherited:
         books.commit(state, [_start_news(state)])

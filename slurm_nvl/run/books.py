@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from slurm_nvl import membership
+from slurm_nvl import membership, notify
 from slurm_nvl.files import write_atomically
 from slurm_nvl.run.folder import Context, RunFolder
 from slurm_nvl.run.hub import Hub
@@ -19,8 +19,17 @@ _CHECKS_FOR_EACH_EPOCH = 1_000_000  # so that no supervisor repeats another's nu
 
 
 class Books:
-    def __init__(self, folder: RunFolder, context: Context, hub: Hub, title: Title, state: RunState) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        context: Context,
+        hub: Hub,
+        title: Title,
+        state: RunState,
+        notify_command: Sequence[str],
+    ) -> None:
         self.state = state
+        self._notify_command = notify_command
         self.check = title.epoch * _CHECKS_FOR_EACH_EPOCH
         self._folder = folder
         self._context = context
@@ -39,7 +48,8 @@ class Books:
         self.publish()
 
     def tell(self, news: News) -> None:
-        self._folder.record(self._context, news.kind, news.message, **news.details)
+        event = self._folder.record(self._context, news.kind, news.message, **news.details)
+        notify.send(self._notify_command, "run", event.to_dict())
 
     def order(self, successor: str = "", check: int = 0, wait_status: int | None = None) -> None:
         """Add to the standing orders what is no part of the state."""

@@ -91,7 +91,7 @@ class RunFolder:
             return []
         return list(parse_events(self._read(LOG_NAME).decode(errors="replace").split("\n")))
 
-    def record(self, context: Context, kind: str, message: str, **details: Any) -> None:
+    def record(self, context: Context, kind: str, message: str, **details: Any) -> Event:
         """Add an event to the log, and say it in one line of the job's output."""
         message = " ".join(message.split())
         event = Event(time.time(), context.job, kind, message, details)
@@ -101,6 +101,7 @@ class RunFolder:
             log.write(b"\n" * bool(torn) + json.dumps(event.to_dict()).encode() + b"\n")
         with contextlib.suppress(OSError), open(context.stderr, "a", errors="replace") as output:
             output.write(f"nvl: {time.strftime('%F %T')} {message}\n")
+        return event
 
     def newest_epoch(self) -> int:
         claims = (name.removeprefix(_CLAIM) for name in os.listdir(self.path) if name.startswith(_CLAIM))
