@@ -59,7 +59,7 @@ def read_racks(path: str) -> list[Rack]:
     ]
     if not racks:
         raise NvlError(
-            f"{path} names no rack.\nGive a topology.conf, saved `scontrol show topology`, or --topology=slurm."
+            f"{path} names no rack.\nGive a topology.conf or saved `scontrol show topology`, or say slurm."
         )
     return racks
 
