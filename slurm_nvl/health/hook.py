@@ -47,7 +47,7 @@ def main() -> int:
         return 0
     except Exception as error:
         what = error if isinstance(error, NvlError) else f"{type(error).__name__}: {error}"
-        journal.say(settings, f"the {hook} hook failed, and did nothing: {what}", loud=True)
+        journal.say(settings, f"the {hook} hook failed: {what}", loud=True)
         return int(hook == "watch")
     return 0
 

@@ -192,6 +192,7 @@ def _forget(memory: Memory, xids: int, look: Look) -> None:
     kept = {KERNEL_LOG, *look.readings}
     memory.readings = {source: reading for source, reading in memory.readings.items() if source in kept}
     memory.first_seen, memory.commands_run, memory.rack_fault = {}, {}, ""
+    memory.passing_since = None
 
 
 def _has_business(

@@ -16,6 +16,7 @@ from slurm_nvl.health.xids import Ledger
 _CHUNK = 1 << 20
 _LONGEST_RECORD = 8192
 _OLD_SECONDS = 600
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was pasted from a ticket
 _PACKED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27)])
 
@@ -34,7 +35,7 @@ def read_saved(file: IO[bytes]) -> Ledger:
     ledger = Ledger()
     try:
         for lines in _whole_lines(_as_utf8(_chunks(_unpacked(file)))):
-            ledger.read(lines)
+            ledger.read(lines.replace(_NO_BREAK_SPACE, b" "))
     except Exception as error:  # each decompressor has errors of its own
         raise GarbledError(str(error)) from None
     return ledger
@@ -52,6 +53,8 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
+    if not first:
+        raise GarbledError("it is empty, as dmesg leaves it when it may not read the log")
     encoding = _wide_encoding(first)
     if encoding is None:
         sample = first[:4096]

@@ -21,6 +21,7 @@ from slurm_nvl.health.tools import NoAnswerError, Tool
 
 DEVICES = "devices"  # the source of all signs but the kernel log's and the site's commands'
 
+_OWN_CGROUPS = "/proc/self/cgroup"
 _NVML_PROGRAM = os.path.join(os.path.dirname(__file__), "nvml.py")
 
 
@@ -53,13 +54,24 @@ def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterat
     except NvlError as error:
         yield Sign("no-answer", str(error))
         return
-    look.gpus, look.domain = len(query.gpus), gpu_checks.domain_of(query)
     expected = settings.gpus if settings.gpus is not None else history.gpus or None
+    if _is_in_a_job():
+        expected = 0
+    else:
+        look.gpus = sum("lost" not in gpu for gpu in query.gpus.values())
+        look.domain = gpu_checks.domain_of(query)
     yield from gpu_checks.check_gpus(query, expected)
     if not isinstance(links, NvlError):
         yield from gpu_checks.check_links(links, query, settings.nvlinks)
     elif gpu_checks.needs_links(query, settings.nvlinks):
         yield Sign("no-answer", str(links))
+
+
+def _is_in_a_job() -> bool:
+    """Where only the job's own GPUs show, as under PrologFlags=RunInJob."""
+    with contextlib.suppress(OSError), open(_OWN_CGROUPS) as cgroups:
+        return bool(re.search(r"slurmstepd\.scope/|/job_\d", cgroups.read()))
+    return False
 
 
 @contextlib.contextmanager

@@ -132,6 +132,7 @@ def parse_query(text: str) -> Query:
 
 def _without_host(text: str) -> str:
     """Takes off the `node: ` that pdsh and clush put before each line."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a ticket
     hosts = _HOST_PREFIX.findall(text)
     if len(hosts) < max(3, 0.8 * sum(bool(line.strip()) for line in text.split("\n"))):
         return text
@@ -208,16 +209,22 @@ def _read_text(text: str) -> tuple[dict[str, Gpu], int]:
     return gpus, attached
 
 
+def _is_health_column(name: str) -> bool:
+    return _NAMES.get(_plain(name), "name") != "name" or bool(_UNCORRECTABLE.match(_plain(name)))
+
+
 def _read_csv(text: str) -> tuple[dict[str, Gpu], int]:
-    lines = [line for line in text.split("\n") if "," in line]
+    delimiter = max(",;\t", key=text.count)  # a spreadsheet may have saved it
+    lines = [line for line in text.split("\n") if delimiter in line and re.search(r"[^\W_]", line)]
     try:
-        header, *rows = [*csv.reader(lines, skipinitialspace=True)] or [[]]
+        table = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return {}, 0
-    if not any(
-        _NAMES.get(_plain(key), "name") != "name" or _UNCORRECTABLE.match(_plain(key)) for key in header
-    ):
+    start = next((number for number, row in enumerate(table) if any(map(_is_health_column, row))), None)
+    if start is None:
         return {}, 0
+    header = table[start]
+    rows = [row for row in table[start + 1 :] if row != header]
     gpus = {}
     for number, row in enumerate(rows):
         if len(row) != len(header):

@@ -14,10 +14,16 @@ _NVLINK5 = range(144, 151)
 _RECOVERY = 154
 _OFF_THE_BUS = 0  # the driver also says this without an Xid
 _MOST_KINDS = 4096
+_HAVE_KINDS = frozenset(b"%d" % code for code in (*_NVLINK5, _RECOVERY))
+_USUAL_KINDS = {
+    b"F": "fatal",
+    b"Nonf": "nonfatal",
+}  # found with the message itself, which is quick in a flood
 
 _ADDRESS = rb"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"
 _MESSAGE = re.compile(
-    rb"NVRM: +(?:Xid +\((?:PCI:)?(%b)[^)\n]{0,40}\): +([0-9]{1,4})\b,? *([^\n]{0,400})"
+    rb"NVRM: +(?:Xid +\((?:PCI:)?(%b)[^)\n]{0,40}\): +([0-9]{1,4})\b,? *"
+    rb"(?=[A-Z0-9_]+ +(F|Nonf)atal +XC|)([^\n]{0,400})"
     rb"|(?:The NVIDIA )?GPU (?:at (?:PCI:)?)?(%b)"
     rb"(?:\.[0-9]:?(?: GPU)?|[^\n]{0,80}(?:\n[^\n]{0,200}){0,2}?|[^\n]{0,200}) fallen off the bus)"
     % (_ADDRESS, _ADDRESS)
@@ -58,8 +64,11 @@ class Ledger:
 
     def _read_one_boot(self, lines: bytes) -> None:
         newest = {}
-        for order, (address, code, text, fallen) in enumerate(_MESSAGE.findall(lines), self.count + 1):
-            newest[address or fallen, code, _kind(code, text) if code in _HAVE_KINDS else ""] = text, order
+        for order, (address, code, fatality, text, fallen) in enumerate(
+            _MESSAGE.findall(lines), self.count + 1
+        ):
+            kind = (_USUAL_KINDS.get(fatality) or _kind(code, text)) if code in _HAVE_KINDS else ""
+            newest[address or fallen, code, kind] = text, order
             self.count = order
         for (address, code, kind), (text, order) in sorted(newest.items(), key=lambda item: item[1][1]):
             words = _PROCESS.sub("", text.decode(errors="replace").strip())
@@ -68,13 +77,8 @@ class Ledger:
                 self._latest[xid[:3]] = xid
 
 
-_HAVE_KINDS = frozenset(b"%d" % code for code in (*_NVLINK5, _RECOVERY))
-
-
 def _kind(code: bytes, text: bytes) -> str:
     if code != b"154":
-        if (usual := text.rfind(b"atal ")) > 3 and text[usual + 5 :].lstrip().startswith(b"XC"):
-            return "fatal" if text[usual - 2 : usual] == b" F" else "nonfatal"  # quick, for a flood
         word = _FATALITY.match(text)
         return word[1].decode().lower().replace("-", "") if word else ""
     change = _CHANGE.match(text)

@@ -45,18 +45,16 @@ class Allocation(NamedTuple):
 def records(node: str = "", timeout: float = TIMEOUT_SECONDS) -> dict[str, NodeRecord]:
     """Every node's record, or one node's, for which slurmctld has a far cheaper call."""
     argv = ["sinfo", "--all", "--Node", *([f"--nodes={node}"] if node else [])]
-    return {
-        row["NodeList"]: NodeRecord(
-            row["NodeList"],
-            frozenset(row["StateComplete"].lower().split("+")),
-            "" if row["Reason"] == "none" else row["Reason"],
-            _number(row["TimeStamp"]),
-            row["Comment"],
-            row["NodeAddr"],
-            _number(row["Port"]),
-        )
-        for row in table(argv, _NODE_COLUMNS, timeout)
-    }
+    return {row["NodeList"]: _record(row) for row in table(argv, _NODE_COLUMNS, timeout)}
+
+
+def _record(row: dict[str, str]) -> NodeRecord:
+    state = frozenset(row["StateComplete"].lower().split("+"))
+    record = NodeRecord(row["NodeList"], state, "", 0, row["Comment"], row["NodeAddr"], _number(row["Port"]))
+    # 24.11 without accounting leaves the reason on a resumed node until its next job.
+    if record.is_out and row["Reason"] != "none":
+        return record._replace(reason=row["Reason"], since=_number(row["TimeStamp"]))
+    return record
 
 
 def allocations(timeout: float = TIMEOUT_SECONDS) -> list[Allocation]:

@@ -11,6 +11,7 @@ from lab.config import FRAGMENTS
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.tag import JobTag
+from tests.cluster.runs import Run, script
 
 LOG = "/run/health.log"
 QUICK = {
@@ -23,10 +24,11 @@ QUICK = {
     "max_drains_per_rack": 3,
     "log_file": LOG,
 }
+SITE_PROLOG = "Prolog=/usr/bin/mktemp"
 IMEX = (FRAGMENTS / "imex/30-imex.conf").read_text()
 
 pytestmark = pytest.mark.lab(
-    racks=2, hooks=True, nvl_yaml=yaml.safe_dump({"health": QUICK}), slurm_conf=[IMEX]
+    racks=2, hooks=True, nvl_yaml=yaml.safe_dump({"health": QUICK}), slurm_conf=[IMEX, SITE_PROLOG]
 )
 
 
@@ -52,8 +54,9 @@ def drain(cluster, node, reason):
 
 
 def reasons(cluster):
-    rows = root(cluster, "sinfo", "-h", "-N", "-o", "%N %E").stdout.splitlines()
-    return {node: reason for node, reason in (row.split(" ", 1) for row in rows) if reason != "none"}
+    rows = root(cluster, "sinfo", "-h", "-N", "-o", "%N %T %E").stdout.splitlines()
+    fields = (row.split(" ", 2) for row in rows)
+    return {node: reason for node, state, reason in fields if state.startswith(("drain", "down"))}
 
 
 def drained(cluster, node):
@@ -109,8 +112,8 @@ def start_tagged_job(cluster, workdir, *components):
     """A job that has a run's shape and tag, but no supervisor: the test speaks for one."""
     tag = JobTag(supervised=True).attach("")
     parts = [[":", "-w", nodes, "--exclusive", "--no-kill", f"--comment={tag}"] for nodes in components]
-    script = cluster.write(workdir / "job.sh", "#!/bin/sh\ntouch started\nexec sleep 600\n")
-    argv = ["sbatch", "--parsable", *[word for part in parts for word in part][1:], script]
+    path = cluster.write(workdir / "job.sh", "#!/bin/sh\ntouch started\nexec sleep 600\n")
+    argv = ["sbatch", "--parsable", *[word for part in parts for word in part][1:], path]
     job = cluster.run(argv, cwd=workdir).stdout.strip()
     wait_for((workdir / "started").exists, "the script")
     return job
@@ -139,7 +142,9 @@ def test_the_prolog_requeues_an_ordinary_job_and_does_not_hold_it(cluster, workd
 
 def test_the_epilog_drains_a_node_before_the_next_job_lands(cluster, workdir):
     with without_watch(cluster, "r1n02"):
+        earlier = len(list(cluster.path("/tmp", "r1n02").glob("tmp.*")))
         first = start_tagged_job(cluster, workdir, "r1n02")
+        assert len(list(cluster.path("/tmp", "r1n02").glob("tmp.*"))) == earlier + 1  # the site's prolog ran
         second = cluster.run(["sbatch", "--parsable", "-w", "r1n02", "--wrap=true"], cwd=workdir).stdout
         cluster.gpu_fault("r1n02", "xid")
         cluster.run(["scancel", first])
@@ -299,6 +304,59 @@ def test_a_crashed_batch_host_is_set_down_once_its_job_is_requeued(cluster, work
     cluster.run(["scontrol", "requeue", job])
     wait_for(lambda: is_down(cluster, "r1n05"), "the warden")
     wait_for(lambda: field(cluster, job, "JobState")[0] == "PENDING", "the requeue to finish")
+
+
+def test_a_warden_that_is_cut_off_believes_no_node_dead(cluster, workdir):
+    job = start_tagged_job(cluster, workdir, "r1n[01-03]")
+    cluster.cut("head")
+    report(cluster, job, silent=("r1n02",))
+
+    wait_for(lambda: "no node answers the warden" in log(cluster, "head"), "the warden's doubt")
+    assert reasons(cluster) == {}
+
+
+def test_a_run_starts_without_its_faulty_nodes_and_swaps_for_an_xid_but_not_for_maintenance(cluster, workdir):
+    with without_watch(cluster, "r1n06"), without_watch(cluster, "r2n02"):
+        cluster.gpu_fault("r1n06", "ecc")  # a spare
+        cluster.gpu_fault("r2n02", "nvlink")
+        run = Run(cluster, workdir)
+        nodes = [rank.node for rank in run.wait_until_running()]
+        assert sorted(nodes) == hostlist.expand("r1n[01-04],r2n[01,03-05]")
+        wait_for(lambda: not {"r1n06", "r2n02"} & run.held(), "the faulty nodes to leave the job")
+
+    drain(cluster, nodes[6], "maintenance")
+    cluster.gpu_fault(nodes[2])  # in the first slice
+    ranks = run.wait_until_running(attempt=1, without=[nodes[2]])
+    wait_for(lambda: nodes[2] not in run.held(), "the node to leave the job")
+
+    assert run.ranks() == ranks
+    assert nodes[6] in [rank.node for rank in ranks]
+    assert [attempt for attempt, _, _ in run.starts()] == [0, 1]
+    assert run.slurm("State", "RestartCnt") == [("RUNNING", "0")] * 2
+    assert run.finish()[1] == "0:0"
+
+
+def test_a_fault_that_kills_the_script_in_silence_is_found_when_it_ends(cluster, workdir):
+    configure(cluster, poll_seconds=1e9)
+    run = Run(cluster, workdir, "-N4", "--slice-size=4", text=script(after='[ "$SLURM_RESTART_COUNT" = 1 ]'))
+    victim = run.wait_until_running()[1].node
+    cluster.gpu_fault(victim, "ecc")
+
+    assert run.finish()[1] == "0:0"
+    assert [attempt for attempt, _, _ in run.starts()] == [0, 1]
+    assert "ecc-uncorrectable" in reasons(cluster)[victim]
+
+
+def test_a_run_leaves_a_failed_rack_without_trying_its_spares(cluster, workdir):
+    run = Run(cluster, workdir, "-N4", "--slice-size=4")
+    active = [rank.node for rank in run.wait_until_running()]
+    for node in active:
+        cluster.gpu_fault(node, "fabric")
+
+    ranks = run.wait_until_running(attempt=1, without=active)
+    assert not any(rank.node.startswith(active[0][:2]) for rank in ranks)
+    assert run.events("swap") == []
+    assert "rack-fabric" in run.output
 
 
 def test_each_rack_gets_an_imex_list_with_its_drained_nodes_in_it(cluster, workdir):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from lab import gpus
 
-from slurm_nvl.health import imex, keeper
+from slurm_nvl.health import imex, keeper, probes
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.settings import parse_section
 
@@ -72,5 +72,6 @@ def node(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATH", f"{node.folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(keeper, "_uptime", lambda: node.uptime)
     monkeypatch.setattr(imex, "starts_at_boot", lambda: False)
+    monkeypatch.setattr(probes, "_OWN_CGROUPS", str(node.folder / "cgroup"))
     node.uptime = 86400
     return node

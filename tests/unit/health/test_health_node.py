@@ -143,6 +143,16 @@ def test_a_port_is_expected_to_stay_as_good_as_it_was_even_after_a_boot(node):
     assert node.check() == ("faulty", {"ib-down", "ib-unused"})
 
 
+def test_a_gpu_that_was_there_is_missed_but_not_from_inside_a_job(node):
+    node.check()
+    query = node.folder / "query.xml"
+    two = "<gpu ".join(query.read_text().split("<gpu ")[:3]).replace(">4<", ">2<")
+    query.write_text(f"{two}</nvidia_smi_log>")
+    assert node.check() == ("faulty", {"gpu-count"})
+    (node.folder / "cgroup").write_text("0::/system.slice/slurmstepd.scope/job_7/step_extern/user\n")
+    assert node.check() == HEALTHY
+
+
 def test_an_xid_stands_until_it_is_cleared_and_then_condemns_no_more(node):
     node.show("xid")
     node.check()

@@ -184,6 +184,18 @@ def test_an_xid_is_found_in_a_packed_log_across_a_chunk_boundary(node, pack):
     assert check_text(node, "--kernel-log", pack(log)) == ("faulty", {"xid-79"})
 
 
+def test_a_pasted_log_is_read_and_an_empty_one_proves_nothing(node):
+    assert check_text(node, "--kernel-log", xids("79, gone").replace(" ", "\xa0")) == ("faulty", {"xid-79"})
+    assert check_text(node, "--kernel-log", "") == ("unknown", {"no-answer"})
+
+
+@pytest.mark.parametrize("delimiter", [", ", ";", "\t"])
+def test_a_table_as_a_spreadsheet_saves_it(node, delimiter):
+    rows = ["GPUs|", "pci.bus_id|remapped_rows.failure", "00000008:01:00.0|No", "|", "00000009:01:00.0|Yes"]
+    text = "\n".join(rows).replace("|", delimiter)
+    assert check_text(node, "--nvidia-smi", text) == ("faulty", {"remap-failed"})
+
+
 def test_a_site_overrides_rules(node):
     node.configure(rules={13: "replace", "xid-79": "warn", "xid-999": "reboot"})
     assert check_text(node, "--kernel-log", xids("13, a", "79, b", "999, c"))[1] == {"xid-13", "xid-999"}
