@@ -16,14 +16,18 @@ from slurm_nvl.settings import load_section
 
 @click.command()
 @click.argument("job", type=click.IntRange(min=1), required=False)
+@click.option("--watch", is_flag=True, help="Draw the racks again every few seconds.")
+@click.option("--slice-size", type=click.IntRange(min=1), metavar="N", help="Count slices of N nodes.")
 @json_option
-def status(job: int | None, as_json: bool) -> None:
+def status(job: int | None, watch: bool, slice_size: int | None, as_json: bool) -> None:
     """Draw the racks, or show a job's slices, spares and history."""
     if job is None:
         from slurm_nvl.cli import rack_map
 
-        rack_map.show(as_json)
+        rack_map.show(as_json, watch, slice_size)
         return
+    if watch or slice_size:
+        raise click.UsageError("--watch and --slice-size are for the rack map; leave out JOB.")
     run = inquiry.find(job, load_section("run", RunSettings))
     if as_json:
         print_json(run.to_dict())
