@@ -33,6 +33,15 @@ EXTRAS = {
     "site-tools": Packages(apt=("python3-venv", "git", "systemd")),
     "submitit": Packages(pip=("submitit",)),
     "torch": Packages(apt=("python3-torch",)),
+    "torchft": Packages(  # goes with "torch", on 24.11: there is no wheel for the other root's Python
+        apt=("python3-importlib-metadata", "python3-requests", "python3-typing-extensions"),
+        pip=(
+            *("--no-deps", "torchft==0.2.0", "protobuf==6.33.1", "googleapis-common-protos==1.72.0"),
+            *(f"opentelemetry-{part}==1.39.1" for part in ("api", "sdk", "proto")),
+            *(f"opentelemetry-exporter-otlp-proto-{part}==1.39.1" for part in ("common", "http")),
+            "opentelemetry-semantic-conventions==0.60b1",
+        ),
+    ),
 }
 
 
