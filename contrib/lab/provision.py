@@ -33,14 +33,11 @@ sys.exit({function}())
 # PyTorch's own builds have libuv and Debian's does not, yet torchrun asks for it whatever USE_LIBUV says.
 _WITHOUT_LIBUV = """
 
-import os as _os
+def _without_libuv(self, *args, _original=TCPStore.__init__, **kwargs):
+    _original(self, *args, **{**kwargs, "use_libuv": False})
 
-_os.environ["USE_LIBUV"] = "0"
 
-
-class TCPStore(TCPStore):
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **{**kwargs, "use_libuv": False})
+TCPStore.__init__ = _without_libuv
 """
 
 
