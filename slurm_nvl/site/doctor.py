@@ -58,7 +58,6 @@ def _examine_cluster(
     found = [
         *slurm_checks.release(config["SLURM_VERSION"], cluster.release()),
         *slurm_checks.topology(config, racks, base_size),
-        *slurm_checks.scheduler(config),
         *slurm_checks.backfill_caps(config, len(racks)),
         *slurm_checks.privacy(config),
         *slurm_checks.anchor(settings.submit.anchor_partition, [partition.name for partition in visible]),
@@ -77,11 +76,12 @@ def _examine_cluster(
             message = f"The trial job did not run: {str(error).splitlines()[0]}"
             found.append(Finding("probe", "problem", message))
         else:
-            found += host_checks.probed(answers, slurm_nvl.__version__, sys.executable, state.path)
+            found += host_checks.probed(answers, slurm_nvl.__version__, sys.executable, state)
             machines += [answer.machine for answer in answers if answer.machine]
     else:
         found += host_checks.sharing(state, installation)
     return [
+        *slurm_checks.scheduler(config, host_checks.calls_nvl(config, "Prolog", machines)),
         *found,
         *host_checks.hooks(config, machines, *_advised_hooks(config)),
         *host_checks.hooks_path(os.path.dirname(locate("scontrol")), settings.health.path),
@@ -132,7 +132,7 @@ def _state_folder(setting: str) -> Folder:
     path = os.path.expanduser(setting.replace("{user}", pwd.getpwuid(os.getuid()).pw_name))
     existing = machine.nearest_existing(path)
     writable = os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
-    return Folder(path, machine.file_system(existing), writable)
+    return Folder(path, machine.file_system(existing), writable, os.getuid() == 0 and setting.startswith("~"))
 
 
 def _installation() -> list[Folder]:

@@ -18,12 +18,19 @@ _LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "overlay", "tmpfs", "xfs
 _MOVE_STATE = Fix(
     "In nvl.yaml, name a folder that every node mounts", ("run:", "  state_dir: /SHARED/{user}/nvl")
 )
+_ASK_A_USER = Finding(
+    "folders",
+    "unknown",
+    "Runs keep their state in their owners' homes, and root's own says nothing of those.",
+    Fix("As an ordinary user, run", ("nvl doctor --probe",)),
+)
 
 
 class Folder(NamedTuple):
     path: str
     file_system: str
     writable: bool = True
+    roots_home: bool = False  # which is seldom shared, and says nothing of the users'
     closed: str | None = None  # the folder on the way that other users cannot enter
 
 
@@ -31,15 +38,15 @@ def hook_programs(config: Config) -> list[str]:
     return [program for key in HOOKS for program in config.items_of(key)]
 
 
+def calls_nvl(config: Config, hook: str, machines: Sequence[Machine]) -> bool:
+    return any(machine.programs[path].calls_nvl for path in config.items_of(hook) for machine in machines)
+
+
 def hooks(
     config: Config, machines: Sequence[Machine], advised: Mapping[str, str], include: Fix
 ) -> list[Finding]:
     """`advised` is what nvl's own fragment sets, and `include` is how to get all of that."""
-
-    def is_ours(program: str) -> bool:
-        return any(machine.programs[program].calls_nvl for machine in machines)
-
-    ours = {key: list(filter(is_ours, config.items_of(key))) for key in HOOKS}
+    ours = {key: calls_nvl(config, key, machines) for key in HOOKS}
     if not any(ours.values()):
         message = "nvl's health hooks are not set up: runs outlive a crash, but nothing reports a GPU fault."
         return [Finding("hooks", "warning", message, include)]
@@ -60,10 +67,6 @@ def hooks(
     if ours["Prolog"] and "Alloc" not in config.items_of("PrologFlags"):
         fix = config.set("PrologFlags", ",".join([*config.items_of("PrologFlags"), "Alloc"]))
         found.append(Finding("hooks", "warning", "A node is checked only at a job's first step on it.", fix))
-    if ours["Prolog"] and "nohold_on_prolog_fail" not in config["SchedulerParameters"].lower():
-        parameters = ",".join([*config.items_of("SchedulerParameters"), "nohold_on_prolog_fail"])
-        message = "A job whose prolog finds a faulty node is held, not just requeued."
-        found.append(Finding("hooks", "warning", message, config.set("SchedulerParameters", parameters)))
     return or_ok(found, "hooks", "the prolog, the epilog and the periodic check call nvl")
 
 
@@ -107,6 +110,8 @@ def folders(state: Folder, installation: Sequence[Folder], for_everyone: bool) -
 
 
 def sharing(state: Folder, installation: Sequence[Folder]) -> list[Finding]:
+    if state.roots_home:
+        return [_ASK_A_USER]
     local = [folder for folder in (state, *installation) if folder.file_system in _LOCAL_FILE_SYSTEMS]
     if not local:
         return [Finding("folders", "ok", f"nvl and {state.path} are not on a local file system")]
@@ -123,7 +128,7 @@ def daemon_folder(user: str, path: str, owner: str | None) -> list[Finding]:
     return [Finding("rights", "problem", message, run(f"mkdir -p {path}", f"chown -R {user} {path}"))]
 
 
-def probed(answers: Sequence[Answer], version: str, python: str, state_path: str) -> list[Finding]:
+def probed(answers: Sequence[Answer], version: str, python: str, state: Folder) -> list[Finding]:
     found = []
 
     def complain(nodes: Iterable[str], message: str, fix: Fix | None = None) -> None:
@@ -136,9 +141,11 @@ def probed(answers: Sequence[Answer], version: str, python: str, state_path: str
         f"nvl does not start. Every node needs this installation, and {python}, at the same path.",
     )
     complain((a.node for a in running if a.version != version), f"nvl is not version {version}.")
-    complain(
-        (a.node for a in running if not a.sees_folder), f"{state_path} is not the same folder.", _MOVE_STATE
-    )
+    apart = [answer.node for answer in running if not answer.sees_folder]
+    if apart and state.roots_home:
+        found.append(_ASK_A_USER)
+    else:
+        complain(apart, f"{state.path} is not the same folder.", _MOVE_STATE)
     for answer in answers:
         if answer.unreachable:
             complain(
@@ -147,7 +154,7 @@ def probed(answers: Sequence[Answer], version: str, python: str, state_path: str
     if not answers:
         return [Finding("probe", "unknown", "The trial job printed nothing.")]
     names = hostlist.compress(answer.node for answer in answers)
-    return or_ok(found, "probe", f"{names} run this nvl, share {state_path}, and reach each other")
+    return or_ok(found, "probe", f"{names} run this nvl, share {state.path}, and reach each other")
 
 
 def imex_peers(machines: Sequence[Machine], racks: Sequence[Rack]) -> list[Finding]:

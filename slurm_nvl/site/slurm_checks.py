@@ -79,17 +79,20 @@ def topology(config: Config, racks: Sequence[Rack], base_size: int) -> list[Find
     return or_ok(found, "topology", f"{len(racks)} racks of up to {largest} nodes, {len(homes)} nodes in all")
 
 
-def scheduler(config: Config) -> list[Finding]:
-    """Backfill and heterogeneous jobs share one line of slurm.conf, so every fix gives that line whole."""
+def scheduler(config: Config, with_prolog: bool = False) -> list[Finding]:
+    """Three checks share one line of slurm.conf, so every fix gives that line whole."""
     words = config.items_of("SchedulerParameters")
     parameters = {_name(word): word.partition("=")[2] for word in words}
     objections = _to_backfill(parameters) + _to_heterogeneous_jobs(parameters)
+    if with_prolog and "nohold_on_prolog_fail" not in parameters:
+        message = "A job whose prolog finds a faulty node is held, not just requeued."
+        objections.append(_Objection("hooks", "warning", message, add="nohold_on_prolog_fail"))
     dropped = {objection.drop for objection in objections}
     mended = [word for word in words if _name(word) not in dropped]
     mended += [objection.add for objection in objections if objection.add]
     fix = config.set("SchedulerParameters", ",".join(mended))
 
-    found: dict[str, list[Finding]] = {"backfill": [], "het-jobs": []}
+    found: dict[str, list[Finding]] = {"backfill": [], "het-jobs": [], "hooks": []}
     if config["SchedulerType"] != "sched/backfill":
         message = "Only the backfill scheduler starts a job of several slices."
         backfill = config.set("SchedulerType", "sched/backfill")
@@ -101,6 +104,7 @@ def scheduler(config: Config) -> list[Finding]:
             found["backfill"], "backfill", f"a pass every {_interval(parameters)} s, slices planned together"
         ),
         *or_ok(found["het-jobs"], "het-jobs", "steps may span slices; nodes and racks may be given back"),
+        *found["hooks"],
     ]
 
 

@@ -70,6 +70,14 @@ def test_one_line_mends_the_scheduler_and_keeps_the_sites_other_words(parameters
     assert levels(slurm_checks.scheduler(config(SchedulerParameters=mended))) == ["ok", "ok"]
 
 
+def test_the_prologs_need_goes_into_the_same_line():
+    found = slurm_checks.scheduler(config(SchedulerParameters=f"whole_hetjob,{GOOD}"), with_prolog=True)
+    assert [finding.check for finding in found if finding.fix] == ["het-jobs", "hooks"]
+    assert {each.fix.lines for each in found if each.fix} == {
+        (f"SchedulerParameters={GOOD},nohold_on_prolog_fail",)
+    }
+
+
 def test_a_backfill_cap_matters_only_below_the_number_of_racks():
     capped = config(SchedulerParameters="bf_max_job_user=10,bf_max_job_part=0")
     assert levels(slurm_checks.backfill_caps(capped, 11)) == ["warning"]
@@ -109,7 +117,6 @@ ADVISED = {"Prolog": "/p", "Epilog": "/e", "HealthCheckProgram": "/h", "HealthCh
 
 def hook_fixes(programs, **values):
     usual = {
-        "SchedulerParameters": "nohold_on_prolog_fail",
         "HealthCheckInterval": "60 sec",
         "PrologFlags": "Alloc",
     }
@@ -132,8 +139,6 @@ def test_hooks_go_beside_the_sites_own():
     ]
     assert hook_fixes(programs, **whole, HealthCheckInterval="0 sec")[0].lines == ("HealthCheckInterval=60",)
     assert hook_fixes(programs, **whole, PrologFlags="Serial")[0].lines == ("PrologFlags=Serial,Alloc",)
-    held = hook_fixes(programs, **whole, SchedulerParameters="defer")
-    assert held[0].lines == ("SchedulerParameters=defer,nohold_on_prolog_fail",)
 
 
 def test_a_hook_may_be_absent_from_a_login_node_only():
@@ -167,9 +172,14 @@ def test_folders():
     assert machine.file_system("/proc/sys") == "proc"
 
 
+def test_that_roots_home_is_not_shared_is_no_problem():
+    home = Folder("/root", "ext4", roots_home=True)
+    assert levels(host_checks.probed([Answer("a1", "1.0")], "1.0", "python", home)) == ["unknown"]
+
+
 def test_a_node_with_another_version():
     answers = [Answer("a1", "1.0", True), Answer("a2", "0.9", True)]
-    (finding,) = host_checks.probed(answers, "1.0", "python", "/state")
+    (finding,) = host_checks.probed(answers, "1.0", "python", Folder("/state", "nfs"))
     assert finding.message == "On a2, nvl is not version 1.0."
 
 
