@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 from lab import Lab, wait_for
 from lab.folders import LABS
+from lab.provision import write_file
 from lab.support import CHECKOUT
 
 LAB = [sys.executable, str(CHECKOUT / "contrib" / "lab")]
@@ -112,3 +115,52 @@ def test_one_command_for_each_kind_of_harm_and_its_cure(up):
         refused = lab_command(*argv)
         assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
         assert message in refused.stderr
+
+
+@pytest.fixture
+def unprivileged(tmp_path):
+    """Runs a script of the checkout's as a user who is not root, and whose Docker does not answer."""
+    (tmp_path / "bin").mkdir()
+    for name, body in [("docker", "exit 1"), ("python", f'exec {shlex.quote(sys.executable)} "$@"')]:
+        write_file(tmp_path / "bin" / name, f"#!/bin/sh\n{body}\n", 0o755)
+    shutil.copy(CHECKOUT / "pyproject.toml", tmp_path)  # marks the tests' environment as set up
+    env = {
+        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
+        "NVL_TEST_VENV": str(tmp_path),
+        "HOME": str(tmp_path),
+    }
+
+    def run(*argv, **more):
+        command = ["unshare", "--user", "--map-user=1000", *argv]
+        return subprocess.run(
+            command, cwd=CHECKOUT, env=env | more, capture_output=True, text=True, timeout=120
+        )
+
+    return run
+
+
+def test_without_docker_or_root_the_demo_and_the_lab_say_so(unprivileged):
+    for argv in (["contrib/demo"], [*LAB, "up"]):
+        refused = unprivileged(*argv)
+        assert (refused.returncode, refused.stdout) == (1, "")
+        assert "root" in refused.stderr and "docker" in refused.stderr.lower() and "sudo" in refused.stderr
+
+
+def test_without_docker_or_root_the_tests_count_what_they_leave_out_but_ci_fails(unprivileged):
+    on_both_releases = "tests/cluster/test_lab.py::test_reset_undoes_everything"
+    argv = [
+        "tests/run",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        on_both_releases,
+        "tests/unit/model/test_hostlist.py",
+    ]
+    done = unprivileged(*argv)
+    assert done.returncode == 0
+    assert "Docker or root" in done.stderr
+    assert "Cluster tests left out: 2 (a lab takes root)" in done.stdout
+    assert " passed, 2 skipped" in done.stdout
+    in_ci = unprivileged(*argv, CI="true")
+    assert in_ci.returncode == 1
+    assert " passed, 2 errors" in in_ci.stdout
