@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Section = TypeVar("Section", bound="DataclassInstance")
 
-SECTIONS = ("submit", "run", "health", "defrag", "topology", "capacity")
+SECTIONS = ("submit", "run", "health", "defrag", "topology", "capacity", "slurm")
 _SLURM_FOLDERS = ("/etc/slurm", "/run/slurm/conf", "/usr/local/etc")
 _KINDS = {bool: "true or false", int: "a whole number, 0 or more", float: "a number, 0 or more", str: "text"}
 

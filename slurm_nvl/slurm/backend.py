@@ -13,8 +13,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.settings import load_section
 from slurm_nvl.slurm.command import SlurmError, run, table
 from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation, clock_seconds
+from slurm_nvl.slurm.settings import SlurmSettings
 
 _NODE_COLUMNS = ("NodeList", "StateComplete", "features_act", "Gres", "Reason")
 _TEXT_COLUMNS = {
@@ -144,6 +146,10 @@ class Backend:
 
 
 def connect() -> Backend:
+    if load_section("slurm", SlurmSettings).backend == "pyslurm":
+        from slurm_nvl.slurm.pyslurm_backend import PyslurmBackend
+
+        return PyslurmBackend()
     return Backend()
 
 

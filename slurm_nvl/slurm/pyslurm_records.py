@@ -1,0 +1,95 @@
+"""pyslurm's objects as our records. It takes Slurm's texts apart, and gives None for "", 0 and "None"."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from math import inf
+from typing import Any
+
+from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
+
+_TEXTS = {
+    "state": "state",
+    "user": "user_name",
+    "name": "name",
+    "comment": "comment",
+    "admin_comment": "admin_comment",
+    "partition": "partition",
+    "account": "account",
+    "qos": "qos",
+    "reservation": "reservation",
+    "nodes": "allocated_nodes",
+    "required_nodes": "required_nodes",
+    "excluded_nodes": "excluded_nodes",
+    "planned_nodes": "scheduled_nodes",
+}
+_NUMBERS = {
+    "id": "id",
+    "het_leader": "heterogeneous_id",
+    "het_offset": "heterogeneous_offset",
+    "priority": "priority",
+    "nice": "nice",
+    "restarts": "requeue_count",
+    "node_count": "num_nodes",
+    "segment": "segment_size",
+    "eligible_time": "eligible_time",
+    "start_time": "start_time",
+}
+_FOREVER = 2**32
+_NO_LIMIT_MINUTES = 365 * 1440
+
+
+def node_record(node: Any) -> NodeRecord:
+    state = frozenset(node.state.lower().split("+"))
+    features = frozenset(node.active_features)
+    return NodeRecord(node.name, state, features, _gres(node.configured_gres), node.reason or "")
+
+
+def job_record(job: Any) -> JobRecord:
+    values: dict[str, Any] = {field: getattr(job, name) or "" for field, name in _TEXTS.items()}
+    values.update((field, int(getattr(job, name) or 0)) for field, name in _NUMBERS.items())
+    return JobRecord(
+        **values,
+        reason=job.state_reason or "None",
+        array_task=_array_task(job),
+        batch=job.is_batch_job,
+        requeue=job.is_requeueable,
+        max_nodes=job.max_nodes or values["node_count"],
+        features=",".join(job.constraints),
+        tres=_tres(job.allocated_tres or job.requested_tres),
+        tres_per_node=_gres(job.gres_per_node),  # its tres_per_node misses whatever has no "="
+        licenses=",".join(job.licenses),
+        dependency=_dependency(job.dependencies),
+        time_limit_seconds=job.time_limit * 60 if 0 < (job.time_limit or 0) < _NO_LIMIT_MINUTES else inf,
+    )
+
+
+def reservation_record(found: Any) -> Reservation:
+    return Reservation(found.name, found.nodes or "", found.start_time, found.end_time or _FOREVER)
+
+
+def _array_task(job: Any) -> str:
+    if not job.array_id:
+        return ""
+    waiting = re.match(r"[0-9]+", job.array_tasks_waiting or "")
+    return f"{job.array_id}_{waiting[0] if waiting else job.array_task_id or 0}"
+
+
+def _gres(counts: Mapping[str, int]) -> str:
+    return ",".join(name if "=" in name else f"{name}:{count}" for name, count in counts.items())
+
+
+def _tres(tres: Any) -> str:
+    if not tres:
+        return ""
+    found = [tres.cpu, tres.mem, tres.node, tres.billing, *tres.gres.values(), *tres.license.values()]
+    return ",".join(f"{each.type_and_name}={each.count}{'M' * (each is tres.mem)}" for each in found if each)
+
+
+def _dependency(wishes: Mapping[str, Any] | None) -> str:
+    if not wishes:
+        return ""
+    named = [f"{kind}:{job}" for kind, jobs in wishes.items() if isinstance(jobs, list) for job in jobs]
+    # pyslurm does not recognise "singleton(unfulfilled)", and the job must not look free to start.
+    return ("?" if wishes["satisfy"] == "any" else ",").join(named) or "singleton(unfulfilled)"
