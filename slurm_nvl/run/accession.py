@@ -73,13 +73,14 @@ def _stand(folder: RunFolder, incarnation: int, node: str, occasion: str, epoch:
     elif occasion == "takeover":
         books.tell(News("takeover", f"{node} takes over as supervisor", {"node": node}))
     if not state.members:
-        supervisor.launcher.starting |= set(state.in_service)
+        supervisor.launcher.welcome(state.in_service)
     books.publish()
     hub.start()
     title.guard(patience, supervisor.launcher.abandon)
     _supervise(supervisor, books)
     with contextlib.suppress(SlurmError):
         allocation.cancel(books.state.followers)
+    supervisor.launcher.close()
     return RUN_OVER
 
 

@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import threading
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +38,7 @@ class Agent:
     def __init__(self, folder: RunFolder, in_batch_step: bool = False) -> None:
         self._folder = folder
         self._in_batch_step = in_batch_step
+        self._is_task = processes.AGENT_VARIABLE in os.environ
         self._spec = RunSpec.from_json(read_bytes(folder.spec_file))
         self._context = folder.context()
         self._node = os.environ["SLURMD_NODENAME"]
@@ -57,10 +59,10 @@ class Agent:
         """Serve until the run is over, and return the script's wait status."""
         # Abstract, so it leaves no file and dies with us.
         only_one = socket.socket(socket.AF_UNIX)
-        try:
-            only_one.bind(f"\0nvl-{self._spec.token}-{self._context.incarnation}-{self._node}")
-        except OSError:
-            return 0
+        while not _bound(only_one, f"\0nvl-{self._spec.token}-{self._context.incarnation}-{self._node}"):
+            if self._is_task:
+                return 0
+            time.sleep(_TICK_SECONDS)  # a batch script that returned would end its job
         wakeup = self._catch_signals()
         while (wait_status := self._turn()) is None:
             busy = self._dying_until or self._checker or (self._obeyed is None and self._in_batch_step)
@@ -95,6 +97,8 @@ class Agent:
         if wait_status is not None:
             self._kill(spare_attempt=None)
             return wait_status
+        if self._is_task and self._report.retired and not (self._sweeps or self._candidacy.supervising):
+            return 0  # nothing of the run stays on a node that is to be repaired
         unwanted = self._uplink.expired or (self._report.retired and not self._in_batch_step)
         return self._candidacy.final_status(signal.SIGTERM) if self._report.terminated and unwanted else None
 
@@ -192,6 +196,14 @@ class Agent:
         health = (fault.reason[:500], fault.rack_wide, checked) if fault else ("", False, checked)
         if health != (self._report.fault, self._report.rack_wide, self._report.checked):
             self._update(fault=health[0], rack_wide=health[1], checked=checked)
+
+
+def _bound(sock: socket.socket, name: str) -> bool:
+    try:
+        sock.bind(name)
+    except OSError:
+        return False
+    return True
 
 
 def main(arguments: list[str]) -> int:

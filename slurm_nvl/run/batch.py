@@ -16,6 +16,7 @@ from slurm_nvl.model.runspec import RunSpec, spec_in
 from slurm_nvl.model.variables import outside_any_run
 from slurm_nvl.run.agent import Agent
 from slurm_nvl.run.folder import Context, RunFolder
+from slurm_nvl.run.pinning import pinned_runtime
 from slurm_nvl.run.processes import original_environment
 from slurm_nvl.run.shims import PROGRAMS
 
@@ -30,6 +31,10 @@ def main(arguments: list[str]) -> int:
         spec.settings.state_dir, user, context.environment["SLURM_CLUSTER_NAME"], context.job
     )
     try:
+        *python, own = runtime.command()
+        pinned = pinned_runtime(os.path.join(os.path.dirname(folder.path), "runtime"))
+        if pinned != own:
+            os.execve(python[0], [*python, pinned, "batch", *arguments], original_environment())
         _lay_out(folder, spec, context)
     except OSError as error:
         raise NvlError(

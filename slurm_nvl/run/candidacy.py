@@ -41,6 +41,10 @@ class Candidacy:
         if first:
             self._stand("first")
 
+    @property
+    def supervising(self) -> bool:
+        return self._child is not None
+
     def review(self, invited: bool) -> int | None:
         """Start a supervisor if it is our turn. Returns a wait status once the run is known to be over."""
         if self._child:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ from slurm_nvl.slurm.command import locate
 _MOST_TRIES = 3
 _RECONNECT_SECONDS = 2.5  # an agent that is alive finds a new supervisor sooner than this
 _STUCK_SECONDS = 10.0  # one dead node can hold up the launch of a whole step
+_LEAVING_SECONDS = 1.0
 _OPTIONS = (
     *("--job-name=nvl-agent", "--overlap", "--mpi=none", "--cpu-bind=none", "--input=none", "--chdir=/"),
     *("--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--quiet", "--mem=0"),
@@ -40,6 +43,13 @@ class Launcher:
         self._latest: dict[str, _Launch] = {}
         self._sruns: list[subprocess.Popen[bytes]] = []
 
+    def welcome(self, nodes: Iterable[str]) -> None:
+        for node in nodes:
+            self.starting.add(node)
+            self.unstartable.discard(node)
+            self._latest.pop(node, None)
+            del self._tries[node]
+
     def review(self, state: RunState, presence: Mapping[str, Presence], now: float) -> None:
         self._sruns = [srun for srun in self._sruns if srun.poll() is None]
         wanted = []
@@ -48,6 +58,7 @@ class Launcher:
             if agent.connected:
                 self.starting.discard(node)
                 self._latest.pop(node, None)
+                self.unstartable.discard(node)
                 del self._tries[node]
             elif latest is None:
                 if node in self.starting or agent.silent_for > _RECONNECT_SECONDS:
@@ -61,6 +72,14 @@ class Launcher:
             launch = _Launch(self._start(state, group), now)
             self._latest |= dict.fromkeys(group, launch)
             self._tries.update(group)
+
+    def close(self) -> None:
+        """At the run's end. An srun that has lost a node would wait for it for half a minute."""
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        for srun in self._sruns:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                srun.wait(max(0.0, deadline - time.monotonic()))
+        self.abandon()
 
     def abandon(self) -> None:
         """Leave the agents running. An srun that stayed would kill them all when this node is let go."""

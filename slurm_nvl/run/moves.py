@@ -28,10 +28,16 @@ def follower_options(spec: RunSpec, state: RunState, folder: RunFolder, now: flo
     tag = JobTag(1, plan.size, plan.spares, plan.min_spares, supervised=True, follows=state.job)
     own = [word for word in spec.slice_options if not word.startswith("--exclude=")]
     barred = [word.partition("=")[2] for word in spec.slice_options if word.startswith("--exclude=")]
+    since = now - spec.settings.shun_seconds
+    shunned = [
+        node for node, cause in state.failed.items() if cause == "manual" or state.failed_at[node] > since
+    ]
+    # An agent on one of these could be taken for the one that was there before.
+    shunned += [state.batch_host, *(node for node in state.members if node in state.failed)]
     options = [
         *own,
         f"--nodes={','.join(map(str, plan.component_sizes))}",
-        f"--exclude={hostlist.compress_sorted([*hostlist.expand(','.join(barred)), *state.failed])}",
+        f"--exclude={hostlist.compress_sorted([*hostlist.expand(','.join(barred)), *shunned])}",
         f"--job-name=nvl-follower-{state.job}",
         f"--comment={tag.attach('')}",
         f"--output={folder.log.replace('%', '%%')}",
@@ -103,6 +109,6 @@ def _adopt(spec: RunSpec, state: RunState, index: int, follower: allocation.Comp
             allocation.set_end_time(follower.job, state.end_time)
     message = f"slice {index} is now in rack {part.rack}, on {hostlist.compress(part.active)}"
     return Decision(
-        recovery.with_slice(state, index, replace(part, failed=state.slices[index].failed)),
+        recovery.move_in(state, index, part),
         [News("moved", message, {"slice": index, "follower": follower.job, **part.summary()})],
     )

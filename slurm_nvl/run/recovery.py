@@ -83,7 +83,8 @@ def recover(spec: RunSpec, state: RunState, faults: Sequence[Fault], facts: Circ
             rungs[index] = _rung(spec, state, len(lost), usable, facts)
         slices.append(part)
 
-    state = replace(state, slices=tuple(slices))
+    failed_at = state.failed_at | {fault.node: facts.now for fault in faults}
+    state = replace(state, slices=tuple(slices), failed_at=failed_at)
     for worst in (Rung.FAIL, Rung.REQUEUE):
         if index_of := [index for index, rung in rungs.items() if rung is worst]:
             return give_up(spec, state, _why_no_way_on(spec, state, state.slices[index_of[0]], facts), news)
@@ -157,6 +158,17 @@ def settle(state: RunState, held: Container[str], now: float) -> RunState:
         state = replace(state, slices=slices, phase="running", lingering=lingering)
         state = replace(state, restarted_at=now if state.members else 0.0)
     return replace(state, members=state.active, generation=state.generation + 1)
+
+
+def move_in(state: RunState, index: int, part: Slice) -> RunState:
+    """Give a moving slice its new nodes. One that failed long ago has been repaired, and starts afresh."""
+    state = with_slice(state, index, replace(part, failed=state.slices[index].failed))
+    slices = (
+        replace(old, failed={node: cause for node, cause in old.failed.items() if node not in part.nodes})
+        for old in state.slices
+    )
+    successors = {node: position for node, position in state.successors.items() if node not in part.nodes}
+    return replace(state, slices=tuple(slices), successors=successors)
 
 
 def with_slice(state: RunState, index: int, part: Slice) -> RunState:

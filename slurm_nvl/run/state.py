@@ -49,6 +49,7 @@ class RunState:
     members: tuple[str, ...] = ()
     generation: int = 0  # rises whenever `members` is published
     successors: dict[str, int] = field(default_factory=dict)  # this attempt's hot-swapped node: its position
+    failed_at: dict[str, float] = field(default_factory=dict)
     followers: tuple[int, ...] = ()
     lingering: bool = False  # a crashed node keeps an earlier attempt's steps in slurmctld's books
     restarted_at: float = 0.0  # when the script last started again

@@ -160,7 +160,7 @@ class Supervisor:
 
     def _carry_out(self, decision: Decision) -> None:
         joined = set(decision.state.in_service) - set(self._books.state.in_service)
-        self.launcher.starting |= joined
+        self.launcher.welcome(joined)
         self._books.commit(decision.state, decision.news)
         if decision.give_up is None:
             return

@@ -34,7 +34,10 @@ def script(options="", before="", after=""):
 
 
 class Run:
-    def __init__(self, lab, workdir, *options, text=None, settings=QUICK, submit_settings=None):
+    def __init__(
+        self, lab, workdir, *options, text=None, settings=QUICK, submit_settings=None, program=("nvl",)
+    ):
+        self._program = program
         self.lab = lab
         self.workdir = Path(workdir)
         self._gate = os.open(lab.write(self.workdir / "gate", ""), os.O_RDONLY)
@@ -56,7 +59,7 @@ class Run:
         (self.workdir / "nvl.log").symlink_to(self.folder.log)  # a failed test shows it
 
     def nvl(self, *argv, check=True):
-        return self.lab.run(["nvl", *argv], cwd=self.workdir, env=self.env, check=check)
+        return self.lab.run([*self._program, *argv], cwd=self.workdir, env=self.env, check=check)
 
     @property
     def state(self):
@@ -83,13 +86,7 @@ class Run:
         return [(int(attempt), node, float(moment)) for attempt, node, moment in found]
 
     def ranks(self):
-        """The living ranks, on every node of the lab."""
-        return sorted(
-            Rank(int(argv[7]), int(argv[6]), node, pid)
-            for node in self.lab.nodes
-            for pid, _, argv in self.lab.processes(node)
-            if argv[:6] == ["flock", "-s", "gate", "true", "rank", str(self.job)]
-        )
+        return living_ranks(self.lab).get(self.job, [])
 
     def wait_until_running(self, attempt=0, without=(), tasks_per_node=1, timeout=25):
         """The ranks, once each of the attempt's runs where the state says."""
@@ -144,6 +141,16 @@ class Run:
             wait_for(lambda: not leftovers(), "the job's processes to end", timeout)
         except TimeoutError:
             raise AssertionError(f"left behind: {leftovers()}") from None
+
+
+def living_ranks(lab):
+    """Each job's ranks, on every node of the lab."""
+    ranks = {}
+    for node in lab.nodes:
+        for pid, _, argv in lab.processes(node):
+            if argv[:5] == ["flock", "-s", "gate", "true", "rank"]:
+                ranks.setdefault(int(argv[5]), []).append(Rank(int(argv[7]), int(argv[6]), node, pid))
+    return {job: sorted(found) for job, found in ranks.items()}
 
 
 def rack_of(node):

@@ -1,11 +1,14 @@
 """The main job: slices with spares, a swap, a requeue, and a clean end."""
 
 import json
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from lab import wait_for
 
+import slurm_nvl
 from slurm_nvl.model import hostlist
 from tests.cluster.runs import TWO_SLICES, Run, drain, rack_of, script
 
@@ -120,6 +123,32 @@ def test_a_job_of_one_slice_is_a_plain_job_with_spares(cluster, workdir):
 
     assert run.wait_for_event("release").details["nodes"] == [victim]
     assert run.finish()[1] == f"0:{signal.SIGSEGV:d}"
+
+
+def test_an_upgrade_breaks_neither_a_running_job_nor_a_queued_one(cluster, workdir):
+    installed = workdir / "installed/slurm_nvl"
+    shutil.copytree(Path(slurm_nvl.__file__).parent, installed)
+    nvl = [
+        "env",
+        f"PYTHONPATH={installed.parent}",
+        "python3",
+        "-c",
+        "import slurm_nvl.cli.main as m; m.main()",
+    ]
+    running = Run(cluster, cluster.mkdir(workdir / "running"), program=nvl)
+    queued = Run(cluster, cluster.mkdir(workdir / "queued"), *TWO_SLICES, "--hold", program=nvl)
+    head = running.wait_until_running()[0].node
+
+    shutil.rmtree(installed)  # as pip does, half-way through
+    cluster.gpu_fault(head)
+    running.wait_until_running(attempt=1)
+    shutil.copytree(Path(slurm_nvl.__file__).parent, installed)
+    (installed / "__init__.py").write_text('__version__ = "99"\n')
+    cluster.run(["scontrol", "release", queued.job])
+
+    queued.wait_until_running()
+    assert "/runtime/99-" in Path(queued.folder.shims, "srun").read_text()
+    assert (running.finish()[1], queued.finish()[1]) == ("0:0", "0:0")
 
 
 def test_scancel_leaves_nothing_behind_and_lets_the_script_finish_its_trap(cluster, workdir):

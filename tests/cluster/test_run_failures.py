@@ -29,6 +29,7 @@ def test_another_node_takes_over_from_a_crashed_batch_host(cluster, workdir):
 def test_a_node_that_is_cut_off_stops_its_ranks_and_its_supervisor(cluster, workdir):
     run = Run(cluster, workdir)
     nodes = [rank.node for rank in run.wait_until_running()]
+    (supervisor,) = pids_of_role(cluster, "supervisor")
 
     def started_again(attempt):
         numbers = [rank.number for rank in run.ranks()]
@@ -39,9 +40,8 @@ def test_a_node_that_is_cut_off_stops_its_ranks_and_its_supervisor(cluster, work
     wait_for(lambda: started_again(1), "a swap", every=0.02)
     cluster.cut(nodes[0])
     wait_for(lambda: started_again(2), "a takeover", every=0.02)
-    wait_for(
-        lambda: [node for node, _ in pids_of_role(cluster, "supervisor")] == [nodes[1]], "one supervisor"
-    )
+    assert supervisor not in pids_of_role(cluster, "supervisor")
+    wait_for(lambda: run.folder.newest_claim().node == nodes[1], "the supervisor to join the script")
 
     cluster.heal(nodes[0])
     cluster.heal(nodes[6])
@@ -59,12 +59,7 @@ def test_killed_helpers_are_replaced_and_a_slurmctld_outage_harms_nothing(cluste
     spare = run.state.slices[0].spares[0]
     (pid,) = (pid for node, pid in pids_of_role(cluster, "agent") if node == spare)
     cluster.run(["kill", "-KILL", pid], spare)
-    wait_for(
-        lambda: (
-            {*pids_of_role(cluster, "agent")} - {(spare, pid)} and len(pids_of_role(cluster, "agent")) == 11
-        ),
-        "a new agent",
-    )
+    wait_for(lambda: len({*pids_of_role(cluster, "agent")} - {(spare, pid)}) == 11, "a new agent")
     cluster.stop_controller()
     cluster.gpu_fault(before[5].node)
     wait_for(

@@ -1,0 +1,33 @@
+"""A run of two slices, a1-a3 and b1-b3, each with two spares."""
+
+from dataclasses import replace
+
+from slurm_nvl.model.runspec import RunSpec
+from slurm_nvl.model.slices import SlicePlan
+from slurm_nvl.run import recovery
+from slurm_nvl.run.messages import Presence, Report
+from slurm_nvl.slurm.allocation import Component
+
+SPEC = RunSpec(SlicePlan(2, 3, 2), b"#!/bin/sh\n", "token")
+FIRST = Component(7, 0, "RUNNING", ("a1", "a2", "a3", "a4", "a5"), batch_host="a1")
+SECOND = Component(8, 1, "RUNNING", ("b1", "b2", "b3", "b4", "b5"), batch_host="b1")
+RACK_OF = {node: node[0] for node in FIRST.nodes + SECOND.nodes}
+
+
+def starting(spec=SPEC):
+    return recovery.first_state(
+        spec, FIRST, [recovery.place(spec, c, RACK_OF) for c in (FIRST, SECOND)], None
+    )
+
+
+def running(spec=SPEC, **changes):
+    return replace(recovery.settle(starting(spec), (), 0), **changes)
+
+
+def agents(state, **others):
+    """Every agent connected and clear, but for the others."""
+    return {node: agent(node, clear_for=state.attempt) for node in RACK_OF} | others
+
+
+def agent(node, silent_for=0.0, connected=True, **report):
+    return Presence(Report(node, **report), connected, silent_for)

@@ -1,0 +1,112 @@
+from dataclasses import replace
+
+import pytest
+
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.model.tag import JobTag
+from slurm_nvl.run import moves, recovery, relay, tidy
+from slurm_nvl.run.faults import Fault, all_clear, broken_attempt, find_faults
+from slurm_nvl.run.folder import RunFolder
+from slurm_nvl.run.messages import Presence, lease_seconds
+from slurm_nvl.run.recovery import Circumstances
+from slurm_nvl.slurm.cluster import Node
+from tests.unit.run.states import FIRST, SECOND, SPEC, agent, agents, running
+
+SETTINGS = RunSettings()
+
+
+def causes(state, presence, nodes=(), **launch):
+    faults = find_faults(state, presence, {node.name: node for node in nodes}, SETTINGS, **launch)
+    return {fault.node: fault.cause for fault in faults}
+
+
+def after(cause, *nodes, spec=SPEC):
+    faults = [Fault(node, cause, "") for node in nodes]
+    return recovery.recover(spec, running(spec), faults, Circumstances(1000.0)).state
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason", "expected"),
+    [
+        ({"allocated", "drain"}, "nvl: Xid 79", {"b2": "drain"}),
+        ({"allocated", "drain"}, "maintenance", {}),
+        ({"allocated", "not_responding"}, "", {}),
+        ({"down"}, "Not responding", {"b2": "down"}),
+    ],
+)
+def test_only_a_down_node_or_a_drain_of_nvls_is_a_fault(flags, reason, expected):
+    assert causes(running(), agents(running()), [Node("b2", frozenset(flags), reason)]) == expected
+
+
+def test_a_starting_node_has_more_time_than_a_running_one():
+    presence = agents(running(), b2=Presence(silent_for=20))
+    assert causes(running(), presence) == {"b2": "silent"}
+    assert causes(running(), presence, starting={"b2"}) == {}
+    assert causes(running(), presence, starting={"b2"}, unstartable={"b2"}) == {"b2": "silent"}
+
+
+def test_nodes_that_crash_together_are_reported_together_but_not_awaited_for_long():
+    def found(first, second):
+        return set(causes(running(), agents(running(), b1=agent("b1", first), b2=agent("b2", second))))
+
+    assert (found(7.1, 6.5), found(7.7, 7.1), found(9.1, 4)) == (set(), {"b1", "b2"}, {"b1"})
+
+
+@pytest.mark.parametrize("patience", [2, 7, 60])
+def test_a_lease_ends_before_the_patience_does(patience):
+    assert 0 < lease_seconds(patience) < patience - 0.4
+
+
+def test_a_restart_waits_for_every_old_rank():
+    state = after("verdict", "b1")
+    retired = agent("b1", clear_for=1, retired=True)
+    assert all_clear(state, agents(state, b1=retired), 7)
+    assert not all_clear(state, agents(state, b1=retired, a2=agent("a2", clear_for=0)), 7)
+    assert not all_clear(state, agents(state, b1=agent("b1", 3, connected=False)), 7)
+    assert all_clear(state, agents(state, b1=agent("b1", 7.1, connected=False)), 7)
+
+
+def test_a_fenced_node_or_a_lost_script_breaks_the_attempt():
+    state = running()
+    head = agent("a1", script=0, generation=1)
+    assert not broken_attempt(state, agents(state, a1=head, a4=agent("a4", fenced=0)))
+    assert "b2 lost touch" in broken_attempt(state, agents(state, a1=head, b2=agent("b2", fenced=0)))
+    assert "lost track" in broken_attempt(state, agents(state, a1=agent("a1", generation=1)))
+
+
+def test_the_batch_host_and_a_second_node_are_never_shed():
+    assert tidy.surplus(after("silent", "b1", "b2"), SECOND, ()).sheddable == ("b2",)
+    moved = after("silent", "a1", "a2", "a3")
+    assert set(FIRST.nodes) - set(tidy.surplus(moved, FIRST, ()).sheddable) == {"a1", "a4"}
+
+
+def test_a_moved_slices_component_goes_whole_unless_that_would_cancel_the_job():
+    state = after("silent", "b1", "b2", "b3")
+    assert tidy.surplus(state, SECOND, ()).sheddable == SECOND.nodes
+    assert "b4" not in tidy.surplus(state, SECOND, {"b4"}).sheddable
+    cautious = replace(state, site={"SchedulerParameters": "bf_continue,whole_hetjob"})
+    assert len(tidy.surplus(cautious, SECOND, ()).sheddable) == 3
+
+
+def test_a_live_batch_host_is_never_reported_as_released():
+    assert tidy.reported(JobTag(), after("verdict", "a1", "a2", "b2"), FIRST, ()) == JobTag(released=("a2",))
+
+
+def test_a_follower_avoids_recent_failures_and_ends_with_the_run():
+    spec = replace(SPEC, slice_options=("--exclude=x[1-2]", "--qos=high"), signal="USR1@90")
+    state = replace(recovery.settle(after("silent", "b1"), (), 0), end_time=9000)
+
+    def options(now):
+        return set(moves.follower_options(spec, state, RunFolder("/runs/7"), now))
+
+    assert options(1500) > {"--exclude=a1,b1,x[1-2]", "--qos=high", "--time=125", "--signal=USR1@90"}
+    assert "--exclude=a1,x[1-2]" in options(5000)
+
+
+def test_a_batch_signal_is_sent_once_in_place_of_a_dead_batch_host():
+    spec = replace(SPEC, signal="B:USR1@90")
+    state = replace(recovery.settle(after("silent", "a1"), (), 0), end_time=1000)
+    presence = agents(state, a2=agent("a2", script=1))
+    assert relay.with_signals(spec, state, presence, 900).signals == ()
+    warned = relay.with_signals(spec, state, presence, 911)
+    assert warned.signals == relay.with_signals(spec, warned, presence, 912).signals == (10,)
