@@ -17,7 +17,7 @@ from slurm_nvl.slurm import sbatch
 from slurm_nvl.submit.options import Options
 from slurm_nvl.submit.request import parse_command_line, read_request
 from slurm_nvl.submit.site import LiveSite
-from slurm_nvl.submit.submission import Submission, prepare
+from slurm_nvl.submit.submission import Submission, prepare, prepare_or_pass_on
 from slurm_nvl.submit.wishes import SubmitSettings
 
 HELP = """\
@@ -41,11 +41,11 @@ All of sbatch's options work. These are added, also as #NVL lines in the script:
 """
 
 
-def main() -> NoReturn:
-    exit_with(lambda: submit(sys.argv[1:]))
+def main(in_a_run: bool = False) -> NoReturn:
+    exit_with(lambda: submit(sys.argv[1:], in_a_run))
 
 
-def submit(argv: list[str]) -> int:
+def submit(argv: list[str], in_a_run: bool = False) -> int:
     """Returns only where nothing is submitted; otherwise this process becomes sbatch."""
     environ = _environment_as_given()
     command_line = parse_command_line(argv, environ)
@@ -64,7 +64,7 @@ def submit(argv: list[str]) -> int:
     clusters = options.get("clusters") or environ.get("SLURM_CLUSTERS", "")
     site = LiveSite(options.get("partition"), clusters, may_assume=dry_run)
     settings = load_section("submit", SubmitSettings), load_section("run", RunSettings)
-    submission = prepare(request, site, *settings)
+    submission = (prepare_or_pass_on if in_a_run else prepare)(request, site, *settings)
 
     if dry_run:
         assumption = f"Slurm cannot be asked, so racks of {NVL72_NODES} nodes are assumed." * site.assumed

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.runspec import RunSpec
-from slurm_nvl.model.variables import without_het_variables
+from slurm_nvl.model.variables import BASH_ENV_NAME, BYPASS_PROLOG_NAME, without_het_variables
 from slurm_nvl.run.folder import RUN_VARIABLE, RunFolder
 from slurm_nvl.run.processes import MARK_VARIABLE, mark
 from slurm_nvl.run.state import RunState
@@ -64,8 +64,12 @@ def script_environment(
         "NVL_MEMBERSHIP": folder.membership,
         "NVL_PROGRESS_FILE": folder.progress,
         "NVL_SLICE_SIZE": str(spec.plan.size),
-        "PATH": os.pathsep.join([folder.shims, environment.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([folder.shims, environment.get("PATH") or _usual_path(spec)]),
+        "NVL_BASH_ENV": environment.get("BASH_ENV", ""),
+        "BASH_ENV": os.path.join(os.path.dirname(__file__), BASH_ENV_NAME),
     }
+    if not state.het_size:
+        environment.setdefault("SLURM_PROLOG", os.path.join(folder.shims, BYPASS_PROLOG_NAME))
     if state.attempt:
         environment["SLURM_RESTART_COUNT"] = str(state.attempt)
     if state.end_time:
@@ -76,6 +80,12 @@ def script_environment(
         else:
             environment[name] = value
     return environment
+
+
+def _usual_path(spec: RunSpec) -> str:
+    """For a job that exports no PATH: a shell's own default, and Slurm's commands."""
+    folders = ["/usr/local/bin", "/usr/bin", "/bin", spec.slurm_folder]
+    return os.pathsep.join(dict.fromkeys(filter(None, folders)))
 
 
 def _shape(environment: Mapping[str, str], spec: RunSpec, state: RunState) -> dict[str, str]:

@@ -46,6 +46,14 @@ def find(environ: Mapping[str, str]) -> str:
     return locate("sbatch", _search_path(environ))
 
 
+def folder(environ: Mapping[str, str]) -> str:
+    """Where Slurm's commands are; empty without Slurm."""
+    try:
+        return os.path.dirname(os.path.abspath(find(environ)))
+    except SlurmError:
+        return ""
+
+
 def become(program: str, argv: Sequence[str], environ: Mapping[str, str], stdin: bytes | None) -> NoReturn:
     """Replace this process, so that output, exit code, signals and --wait are sbatch's own."""
     sys.stdout.flush()

@@ -150,6 +150,7 @@ def plain_environment(options: Options, demand: Demand, nodes: int) -> dict[str,
         "SLURM_GPUS_PER_NODE": options.get("gpus-per-node"),
         "SLURM_TRES_PER_TASK": ",".join(per_task),
         "SLURM_TRES_BIND": binding,
+        "SLURM_JOB_SEGMENT_SIZE": options.get("segment"),
     }
     return {name: str(value) if value else None for name, value in values.items()}
 

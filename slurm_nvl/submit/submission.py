@@ -14,12 +14,15 @@ from slurm_nvl.model.runspec import RunSettings, RunSpec, batch_script
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.model.variables import outside_any_run, without_het_variables
+from slurm_nvl.slurm import sbatch
 from slurm_nvl.submit import components, grammar, resources, stretch
 from slurm_nvl.submit.options import Option, Options, UnreadableError
 from slurm_nvl.submit.request import Request, hosts
 from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
 from slurm_nvl.submit.site import Floor, Site
 from slurm_nvl.submit.wishes import SubmitSettings, Wishes, read_wishes
+
+_SRUN_BY_PATH = re.compile(rb"^[ \t]*(?:exec |time )?((?:/[\w.-]+)+/srun)\s", re.MULTILINE)
 
 
 class Submission(NamedTuple):
@@ -58,6 +61,18 @@ def prepare(request: Request, site: Site, settings: SubmitSettings, run: RunSett
     if not demand.nodes and shape.segment == nodes and not wishes.sized:
         shape = shape._replace(segment=0)  # Slurm may well use more nodes than the fewest that would do
     return _plain(request, wishes, shape, 0 if demand.nodes else nodes)
+
+
+def prepare_or_pass_on(
+    request: Request, site: Site, settings: SubmitSettings, run: RunSettings
+) -> Submission:
+    """For a script that called plain sbatch: nobody could act on a refusal, so its job goes as it is."""
+    try:
+        return prepare(request, site, settings, run)
+    except NvlError as refusal:
+        cause = str(refusal).splitlines()[0]
+        plain = _plain(request, read_wishes(Options(), settings), Plain(), 0)
+        return plain._replace(note=f"{cause} The job goes to sbatch as it is.", note_is_warning=True)
 
 
 def _why_untouchable(request: Request) -> str:
@@ -185,14 +200,21 @@ def _sliced(
         environment={**restored, **resources.plain_environment(options, demand, plan.nodes)},
         slice_options=components.slice_options(common),
         required_nodes=hostlist.compress(node for nodes in shape.required for node in nodes),
+        slurm_folder=sbatch.folder(environ),
         settings=run,
     )
+    note = _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(
+        limit
+    )
+    if bypass := _SRUN_BY_PATH.search(request.script.body):
+        note += f" Write srun for {os.fsdecode(bypass[1])}, which cannot see the slices."
     return Submission(
         components.command_line(components.components(common, shape, anchor, longer)),
         environ,
         os.fsencode(batch_script(spec, runtime.command())),
         [plan.size] * plan.count,
-        _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(limit),
+        note,
+        bool(bypass),
     )
 
 

@@ -5,31 +5,43 @@ from __future__ import annotations
 import importlib
 import os
 import signal
+import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
+from slurm_nvl.model.variables import without_guards
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.processes import original_environment
-from slurm_nvl.slurm.command import SHIM_FOLDER_VARIABLE, SlurmError, locate
+from slurm_nvl.slurm.command import SHIM_FOLDER_VARIABLE, SlurmDownError, locate
+from slurm_nvl.slurm.sbatch import become as become_program
+
+_ANSWER_SECONDS = 600.0  # Slurm gives up much sooner by itself
 
 
 def main(arguments: list[str]) -> int:
     path, program, *words = arguments
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     module = importlib.import_module(f"{__package__}.{program}")
-    return int(module.main(RunFolder(path), words, original_environment()))
+    return int(module.main(RunFolder(path), words, without_guards(original_environment())))
 
 
 def real(program: str, folder: RunFolder, environment: Mapping[str, str]) -> str:
     return locate(program, {**environment, SHIM_FOLDER_VARIABLE: folder.shims})
 
 
+def output_of(
+    program: str, folder: RunFolder, words: Sequence[str], environment: Mapping[str, str]
+) -> tuple[int, str]:
+    """The exit code and output of Slurm's own program, for a shim that will print them in its place."""
+    argv = [real(program, folder, environment), *words]
+    try:
+        done = subprocess.run(argv, stdout=subprocess.PIPE, env=environment, timeout=_ANSWER_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise SlurmDownError(f"{program} gave no answer.") from None
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` must end the shim as quietly as the program
+    return done.returncode, os.fsdecode(done.stdout)
+
+
 def become(program: str, folder: RunFolder, words: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Replace this process by Slurm's own program."""
-    path = real(program, folder, environment)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execve(path, [program, *words], environment)
-    except OSError as error:
-        raise SlurmError(f"cannot run {path}: {error.strerror}.") from None
+    become_program(real(program, folder, environment), [program, *words], environment, None)

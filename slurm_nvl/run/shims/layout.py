@@ -44,7 +44,9 @@ def lay_out(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str,
     nodes = _choose(call, hosts, members, load)
     counts = spread(_task_count(call, len(nodes)), len(nodes))
     if method == "cyclic" or method.startswith("plane"):
-        return _dealt(nodes, sum(counts), _number(method.partition("=")[2] or "1", "distribution"))
+        return _dealt(
+            dict(zip(nodes, counts, strict=True)), _number(method.partition("=")[2] or "1", "distribution")
+        )
     starts = itertools.accumulate(counts, initial=0)
     return {node: list(range(at, at + count)) for node, at, count in zip(nodes, starts, counts, strict=False)}
 
@@ -62,12 +64,13 @@ def _choose(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str,
     skipped = _number(call.typed.get("relative", "0"), "relative", least=0)
     offered = [node for node in members[skipped:] if node not in hosts.excluded]
     least, most = _node_range(call, len(required), len(members))
-    if "ntasks" in call.typed or "nodes" not in call.typed:
-        tasks = call.get("ntasks")
-        per_node = _number(call.typed.get("ntasks-per-node", "1"), "ntasks-per-node")
-        if tasks and ("ntasks" in call.typed or "ntasks-per-node" not in call.typed):
-            enough = -(-_number(tasks, "ntasks") // (1 if "nodes" in call.typed else per_node))
-            least, most = min(least, enough), min(most, enough)
+    if tasks := _stated_tasks(call):
+        least, most = min(least, tasks), min(most, tasks)
+    if len(required) > most:
+        raise NvlError(
+            f"srun: --nodelist names {len(required)} nodes, but the step has room for {most}.\n"
+            f"Use --nodes={len(required)}, with a task for each."
+        )
     if least > len(offered):
         raise NvlError(
             f"srun: the step needs {least} nodes, and the job has {len(offered)} for it.\n"
@@ -87,12 +90,23 @@ def _node_range(call: Call, required: int, members: int) -> tuple[int, int]:
     return min(sizes), max(sizes)
 
 
+def _stated_tasks(call: Call) -> int:
+    """0 if the count follows from the nodes. The job's own count outranks even a typed --ntasks-per-node."""
+    follows = "ntasks" not in call.typed and "nodes" in call.typed and call.get("ntasks-per-node")
+    return 0 if follows or not call.get("ntasks") else _number(call.get("ntasks") or "", "ntasks")
+
+
 def _task_count(call: Call, nodes: int) -> int:
-    per_node = call.get("ntasks-per-node")
-    resized = "nodes" in call.typed or "ntasks-per-node" in call.typed
-    if "ntasks" in call.typed or (call.get("ntasks") and not (resized and per_node)):
-        return max(_number(call.get("ntasks") or "", "ntasks"), nodes)
-    return nodes * _number(per_node or "1", "ntasks-per-node")
+    return _stated_tasks(call) or nodes * _number(call.get("ntasks-per-node") or "1", "ntasks-per-node")
+
+
+def ignored_limit(call: Call, layout: Layout) -> str:
+    """The warning for a --ntasks-per-node that the task count overrules."""
+    limit, most = call.get("ntasks-per-node") or "", max(map(len, layout.values()))
+    if not limit.isdigit() or most <= int(limit) or "arbitrary" in (call.get("distribution") or ""):
+        return ""
+    tasks = sum(map(len, layout.values()))
+    return f"srun: warning: ignoring --ntasks-per-node={limit}, for {tasks} tasks on {len(layout)} nodes."
 
 
 def _arbitrary(call: Call, named: Sequence[str]) -> Layout:
@@ -107,10 +121,13 @@ def _arbitrary(call: Call, named: Sequence[str]) -> Layout:
     return layout
 
 
-def _dealt(nodes: Sequence[str], tasks: int, plane: int) -> Layout:
-    layout: Layout = {}
-    for rank in range(tasks):
-        layout.setdefault(nodes[rank // plane % len(nodes)], []).append(rank)
+def _dealt(counts: Mapping[str, int], plane: int) -> Layout:
+    """Ranks go round the nodes, `plane` at a time, until each has its count."""
+    layout: Layout = {node: [] for node in counts}
+    ranks = itertools.count()
+    while any(len(layout[node]) < count for node, count in counts.items()):
+        for node, count in counts.items():
+            layout[node] += itertools.islice(ranks, min(plane, count - len(layout[node])))
     return layout
 
 

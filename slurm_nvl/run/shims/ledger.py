@@ -1,4 +1,4 @@
-"""Where a script's other steps are running, so that parallel steps spread out as they do under Slurm."""
+"""What a script's other steps hold, so that parallel steps spread out as they do under Slurm."""
 
 from __future__ import annotations
 
@@ -6,26 +6,49 @@ import contextlib
 import fcntl
 import json
 import os
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims.layout import Layout
 
+_POLL_SECONDS = 0.5
+
 
 def book(folder: RunFolder, choose: Callable[[Mapping[str, int]], Layout]) -> Layout:
     """Choose a layout given the present load, and enter it for as long as this process lives."""
-    with open(folder.file(f"steps.{os.uname().nodename}"), "a+") as file:
+    with _entries(folder, "steps") as steps:
+        layout = choose(sum(map(Counter, steps.values()), Counter[str]()))
+        steps[str(os.getpid())] = {node: len(ranks) for node, ranks in layout.items()}
+    return layout
+
+
+def book_gpus(folder: RunFolder, nodes: Collection[str], count: int, in_a_node: int) -> list[int]:
+    """Wait until `count` GPUs are free on all these nodes, and hold them while this process lives."""
+    while True:
+        with _entries(folder, "gpus") as steps:
+            taken = {gpu for held in steps.values() for node in nodes for gpu in held.get(node, ())}
+            free = [gpu for gpu in range(in_a_node) if gpu not in taken][:count]
+            if len(free) == count:
+                steps[str(os.getpid())] = dict.fromkeys(nodes, free)
+                return free
+        time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _entries(folder: RunFolder, kind: str) -> Iterator[dict[str, Any]]:
+    """Each living shim's entry, by its process id. Changes are saved."""
+    with open(folder.file(f"{kind}.{os.uname().nodename}"), "a+") as file:
         with contextlib.suppress(OSError):  # without locks two steps may pick one node, and then take turns
             fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         try:
-            steps: dict[str, dict[str, int]] = json.load(file)
+            entries: dict[str, Any] = json.load(file)
         except ValueError:
-            steps = {}
-        steps = {pid: tasks for pid, tasks in steps.items() if os.path.exists(f"/proc/{pid}")}
-        layout = choose(sum(map(Counter, steps.values()), Counter[str]()))
-        steps[str(os.getpid())] = {node: len(ranks) for node, ranks in layout.items()}
+            entries = {}
+        entries = {pid: entry for pid, entry in entries.items() if os.path.exists(f"/proc/{pid}")}
+        yield entries
         file.truncate(0)
-        json.dump(steps, file)
-    return layout
+        json.dump(entries, file)

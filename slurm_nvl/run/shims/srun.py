@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import stat
 import sys
 import time
 from collections.abc import Mapping
@@ -16,7 +14,7 @@ from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.processes import MARK_VARIABLE
 from slurm_nvl.run.shims import srun_options, streams
 from slurm_nvl.run.shims.dispatch import become
-from slurm_nvl.run.shims.layout import Hosts, is_plain, lay_out
+from slurm_nvl.run.shims.layout import Hosts, Layout, ignored_limit, is_plain, lay_out
 from slurm_nvl.run.shims.srun_options import Call, UnreadableError
 from slurm_nvl.run.shims.step import Step
 from slurm_nvl.run.state import RunState
@@ -81,7 +79,37 @@ def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: 
         from slurm_nvl.run.shims import ledger
 
         layout = ledger.book(folder, lambda load: lay_out(call, hosts, state.members, load))
+    if warning := "quiet" not in call.typed and ignored_limit(call, layout):
+        print(warning, file=sys.stderr)
+    if "multi-prog" in call.typed:
+        call = _as_one_program(call, layout)
+    if (call.get("input") or "").isdigit():
+        call = streams.with_one_reader(call)
+    if state.lingering and "overlap" not in call.typed:
+        call, environment = _with_gpus_of_its_own(folder, call, environment, layout)
     return Step(call, environment, state, layout, time.time())
+
+
+def _as_one_program(call: Call, layout: Layout) -> Call:
+    from slurm_nvl.run.shims import multi_prog
+
+    command = multi_prog.command(read_text(call.command[0]), call.command[1:], sum(map(len, layout.values())))
+    return call.having([option for option in call.options if option.name != "multi-prog"])._replace(
+        command=command
+    )
+
+
+def _with_gpus_of_its_own(
+    folder: RunFolder, call: Call, environment: Mapping[str, str], layout: Layout
+) -> tuple[Call, Mapping[str, str]]:
+    from slurm_nvl.run.shims import gpus, ledger
+
+    share = gpus.share(call, layout)
+    in_a_node = int(folder.context().environment.get("SLURM_GPUS_ON_NODE", 0))
+    if not 0 < share.per_node < in_a_node:
+        return call, environment
+    booked = ledger.book_gpus(folder, layout, share.per_node, in_a_node)
+    return gpus.bound(call, environment, booked, share.per_task, in_a_node)
 
 
 def _hosts(text: str) -> list[str]:
@@ -99,11 +127,9 @@ def _hosts_in(path: str | None) -> list[str]:
 
 
 def _one_srun_will_do(step: Step) -> bool:
-    if {"pty", "multi-prog", "bcast"} & step.call.typed.keys():  # these cannot be renumbered
+    if {"pty", "bcast"} & step.call.typed.keys():  # these cannot be renumbered
         return True
-    if step.state.hot or not _is_one_step(step):
-        return False
-    return len(step.parts) == 1 or not _has_input(step)  # a het step's stdin reaches its last part only
+    return not step.state.hot and _is_one_step(step)
 
 
 def _is_one_step(step: Step) -> bool:
@@ -115,16 +141,6 @@ def _is_one_step(step: Step) -> bool:
         and in_name_order
         and is_plain(step.layout, step.state.members)
     )
-
-
-def _has_input(step: Step) -> bool:
-    name = step.call.get("input")
-    if name is not None and name.lower() != "all":
-        return streams.shared_file(step, "input") is not None
-    try:
-        return not stat.S_ISCHR(os.fstat(0).st_mode)
-    except OSError:
-        return False
 
 
 def _require_one_world(folder: RunFolder, step: Step) -> None:
@@ -150,13 +166,15 @@ def _run_as_one(folder: RunFolder, step: Step) -> NoReturn:
     parts = step.parts
     if len({part.job for part in parts}) > 1:
         raise NvlError(
-            "srun: --pty, --multi-prog and --bcast cannot span a slice that has moved.\n"
+            "srun: --pty and --bcast cannot span a slice that has moved.\n"
             "Submit with run.move_wait_seconds: 0, or start the program in another way."
         )
+    inputs = streams.copies_of_stdin(step)
     described = []
     for index, part in enumerate(parts):
-        first_task = step.ranks_of(part)[0] + index  # Slurm's %t counts one too many for each component
-        files = streams.options_for(step, part, folder, first_task, whole=len(parts) == 1)
-        described.append((part, [*step.options_for(part, streams.OPTIONS), *files]))
+        files = streams.options_for(step, part, folder, index, whole=len(parts) == 1)
+        described.append(
+            (part, [*step.options_for(part, streams.OPTIONS), *files, *inputs[index : index + 1]])
+        )
     environment = steps.srun_environment(step.environment, step.state.het_size_of(parts[0]))
     become("srun", folder, steps.srun_arguments(described, step.command()), environment)

@@ -58,6 +58,7 @@ _VARIABLES = {
     "SLURM_STDERRMODE": "error",
     "SLURM_STDINMODE": "input",
     "SLURM_STDOUTMODE": "output",
+    "SLURM_TRES_PER_TASK": "tres-per-task",
     "SLURM_WAIT": "wait",
     "SRUN_ERROR": "error",
     "SRUN_INPUT": "input",
@@ -82,6 +83,9 @@ class Call(NamedTuple):
     def get(self, name: str) -> str | None:
         return self.typed.get(name, self.inherited.get(name))
 
+    def having(self, options: list[Option]) -> Call:
+        return self._replace(options=options, typed={name: value or "" for name, value in options})
+
     def words_without(self, names: Iterable[str]) -> list[str]:
         dropped = set(names)
         return [str(option) for option in self.options if option.name not in dropped]
@@ -103,7 +107,7 @@ def parse(words: Sequence[str], environment: Mapping[str, str], help_text: Calla
     inherited = {
         name: environment[variable] for variable, name in _VARIABLES.items() if variable in environment
     }
-    return Call(options, rest, {name: value or "" for name, value in options}, inherited)
+    return Call([], rest, {}, inherited).having(options)
 
 
 def without_variables_for(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:

@@ -18,7 +18,10 @@ from slurm_nvl.slurm.steps import Part
 
 _CLEARING_SECONDS = 5.0  # a killed step tries for a while to reach its srun
 _OWN_OPTIONS = (*layouts.OPTIONS, "jobid", "gpus", "het-group")
-_OF_THE_JOB = ("SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NAME", "SLURM_GPUS", "SLURM_JOB_END_TIME")
+_OF_THE_JOB = (
+    *("SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NAME", "SLURM_GPUS", "SLURM_JOB_END_TIME", "SLURM_JOB_SLUID"),
+    *("NVL_RUN", "NVL_MEMBERSHIP", "NVL_PROGRESS_FILE", "NVL_SLICE_SIZE"),
+)
 _LEFT_BY_SRUN = ("ACCOUNT", "ID", "NODELIST", "PARTITION", "QOS", "RESERVATION")
 _HET_STEP_VARIABLES = ("SLURM_HET_SIZE", "SLURM_PACK_SIZE")
 
@@ -62,7 +65,8 @@ class Step:
         call = self.call
         words = call.words_without([*_OWN_OPTIONS, *dropped])
         # Only the order of the nodes is ours; how tasks share a node's sockets stays the user's.
-        words.append(f"--distribution={re.sub(r'^[^:,]*', 'block', call.get('distribution') or '', count=1)}")
+        within_nodes = re.sub(r"^[^:,]*|,.*", "", call.get("distribution") or "")
+        words.append(f"--distribution=block{within_nodes},NoPack")
         if "gpus" in call.typed:
             kind, _, total = call.typed["gpus"].rpartition(":")
             share = -(-int(total) * len(part.nodes) // len(self.layout)) if total.isdigit() else total
@@ -77,13 +81,13 @@ class Step:
 
     def command(self, renumbered: Part | None = None) -> list[str]:
         """The user's command, behind `env`: srun overwrites whatever else would carry these variables."""
-        if "multi-prog" in self.call.typed or "bcast" in self.call.typed:
+        if "bcast" in self.call.typed:
             return self.call.command  # srun reads the first word itself
         unset = [*_HET_STEP_VARIABLES]
         for group in range(self.state.het_size if len(self.parts) > 1 and not renumbered else 0):
             unset += [f"SLURM_JOB_{name}_PACK_GROUP_{group}" for name in _LEFT_BY_SRUN]
         settings = [f"{name}={value}" for name, value in self._task_variables().items()]
-        command = self.call.command
+        command = [self._program(), *self.call.command[1:]]
         if "=" in command[0]:  # env would take it for one more variable
             command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
         if renumbered:
@@ -91,6 +95,13 @@ class Step:
             first = str(list(self.layout).index(renumbered.nodes[0]))
             command = ["bash", "--posix", "-c", _RENUMBER, "nvl", ranks, first, *command]
         return ["/usr/bin/env", *(f"-u{name}" for name in unset), *settings, *command]
+
+    def _program(self) -> str:
+        """Unlike env, Slurm looks for a program in the working directory too, when PATH does not have it."""
+        name = self.call.command[0]
+        folders = [*self.environment.get("PATH", "").split(os.pathsep), self.call.typed.get("chdir", ".")]
+        found = [os.path.isfile(os.path.join(folder, name)) for folder in folders]
+        return f"./{name}" if "/" not in name and found[-1] and not any(found[:-1]) else name
 
     def _task_variables(self) -> dict[str, str]:
         state, nodes = self.state, str(len(self.layout))
@@ -103,10 +114,12 @@ class Step:
             **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), nodes),
             **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), str(self.tasks)),
             **dict.fromkeys(("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), per_node),
-            "SLURM_JOB_NUM_NODES": nodes,
+            "SLURM_JOB_NUM_NODES": str(len(state.members)),
             "SLURM_STEP_NODELIST": hostlist.compress(self.layout),
         }
         variables |= {name: self.environment[name] for name in _OF_THE_JOB if name in self.environment}
+        usual = "cyclic" if self.tasks == len(self.layout) else "block"
+        variables["SLURM_DISTRIBUTION"] = re.split("[=,]", self.call.get("distribution") or usual)[0]
         if tasks_per_node := self.call.get("ntasks-per-node"):
             variables["SLURM_NTASKS_PER_NODE"] = tasks_per_node
         if state.attempt:

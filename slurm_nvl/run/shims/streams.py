@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import stat
+import subprocess
 from collections.abc import Mapping
 
 from slurm_nvl.run.folder import RunFolder
+from slurm_nvl.run.shims.srun_options import Call, Option
 from slurm_nvl.run.shims.step import Step
 from slurm_nvl.slurm.steps import Part
 
@@ -33,8 +37,8 @@ def filled(name: str, values: Mapping[str, int | str]) -> str:
     return name if "\\" in name else _FIELD.sub(fill, name)
 
 
-def options_for(step: Step, part: Part, folder: RunFolder, first_task: int, whole: bool) -> list[str]:
-    """`first_task` is what Slurm will put for %t in the part's first task. `whole`: the part is the step."""
+def options_for(step: Step, part: Part, folder: RunFolder, index: int, whole: bool) -> list[str]:
+    """`index` is the part's place among those of its srun. `whole`: the part is the step."""
     words = []
     for option in OPTIONS:
         name = step.call.get(option)
@@ -43,7 +47,7 @@ def options_for(step: Step, part: Part, folder: RunFolder, first_task: int, whol
         job = step.state.job
         name = filled(name, {"j": job, "A": job, "J": f"{job}.%s"})
         if not whole and "\\" not in name and any(letter in "tn" for _, letter in _FIELD.findall(name)):
-            name = _linked(step, part, folder, name, option, first_task)
+            name = _linked(step, part, folder, name, option, index)
         words.append(f"--{option}={name}")
     return words
 
@@ -58,16 +62,46 @@ def shared_file(step: Step, option: str) -> str | None:
     return _in_directory(step, filled(name, _job_fields(step)))
 
 
-def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, first_task: int) -> str:
+def with_one_reader(call: Call) -> Call:
+    """--input=RANK, which each part would take for a rank of its own: all get the input, and one keeps it."""
+    guard = f'[ "$SLURM_PROCID" -eq {call.get("input")} ] || exec </dev/null; exec "$@"'
+    named = [] if "job-name" in call.typed else [Option("job-name", os.path.basename(call.command[0]))]
+    options = [*(option for option in call.options if option.name != "input"), Option("input", "all"), *named]
+    return call.having(options)._replace(command=["/bin/sh", "-c", guard, "sh", *call.command])
+
+
+def copies_of_stdin(step: Step) -> list[str]:
+    """An --input for each part, if they need one: srun gives its own input to the last part alone."""
+    try:
+        is_piped = not stat.S_ISCHR(os.fstat(0).st_mode)
+    except OSError:
+        is_piped = False
+    if len(step.parts) == 1 or not is_piped or (step.call.get("input") or "all").lower() != "all":
+        return []
+    readers, writers = zip(*(os.pipe() for _ in step.parts), strict=True)
+    tee = ["tee", "-p", *(f"/dev/fd/{writer}" for writer in writers[1:])]
+    subprocess.Popen(tee, stdout=writers[0], stderr=subprocess.DEVNULL, pass_fds=writers[1:], env={})
+    for reader in readers:
+        os.set_inheritable(reader, True)
+    return [f"--input=/dev/fd/{reader}" for reader in readers]
+
+
+def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, index: int) -> str:
     """A pattern that leads, by way of links, from Slurm's task numbers to the files of the true ranks."""
     links = folder.file(os.path.join("links", os.urandom(6).hex()))
     os.makedirs(links)
     positions = {node: position for position, node in enumerate(step.layout)}
-    tasks = ((node, rank) for node in part.nodes for rank in step.layout[node])
-    for task, (node, rank) in enumerate(tasks, start=first_task):
+    tasks = ((place, node, rank) for place, node in enumerate(part.nodes) for rank in step.layout[node])
+    for task, (place, node, rank) in enumerate(tasks):
         target = filled(name, _job_fields(step) | {"t": rank, "n": positions[node], "N": node})
-        os.symlink(_in_directory(step, target), os.path.join(links, f"{option}.{task}"))
-    return os.path.join(links.replace("%", "%%"), f"{option}.%t")
+        target = _in_directory(step, target)
+        if option != "input":
+            with contextlib.suppress(OSError):  # Slurm makes missing folders, or else says why not
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+        # %t is the part's index plus the task's number in its part or, in older releases, plus its rank.
+        for number in {index + task, index + rank} if index else {task}:
+            os.symlink(target, os.path.join(links, f"{option}.{place}.{number}"))
+    return os.path.join(links.replace("%", "%%"), f"{option}.%n.%t")
 
 
 def _job_fields(step: Step) -> dict[str, int | str]:

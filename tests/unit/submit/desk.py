@@ -31,7 +31,7 @@ def site_of(*sizes):
 FOUR_RACKS = site_of(18, 18, 18, 18)
 
 
-def submission(line, site=FOUR_RACKS, environ=None, **settings):
+def submission(line, site=FOUR_RACKS, environ=None, prepare=prepare, **settings):
     environ = {"PATH": "/nowhere", **(environ or {})}
     request = read_request(parse_command_line(shlex.split(line), environ), environ)
     return prepare(request, site, SubmitSettings(**settings), RunSettings())

@@ -118,3 +118,10 @@ def test_an_anchor_is_the_owners_and_asks_for_no_gpus():
 def test_a_follower_gets_the_nodes_options_and_not_the_jobs():
     options = spec(submission("-N32 -A lab --gres=gpu:4 -d afterok:1 -H -t5 -o out job.sh")).slice_options
     assert set(options) == {"--account=lab", "--gres=gpu:4", "--exclusive", "--no-kill"}
+
+
+@pytest.mark.parametrize(("line", "warns"), [("  /usr/bin/srun -l x", True), ("# /usr/bin/srun x", False)])
+def test_an_srun_by_its_full_path_is_pointed_out_at_once(script, line, warns):
+    script(line)
+    submitted = submission("-N32 job.sh")
+    assert ("Write srun for /usr/bin/srun" in submitted.note) is submitted.note_is_warning is warns

@@ -6,6 +6,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import split_comment
 from slurm_nvl.submit.site import Floor
+from slurm_nvl.submit.submission import prepare_or_pass_on
 from tests.unit.submit.desk import PaperSite, parts, site_of, spec, submission
 
 pytestmark = pytest.mark.usefixtures("script")
@@ -152,3 +153,9 @@ def test_refusals_name_the_way_out(line, code, said):
     with pytest.raises(NvlError) as refusal:
         submission(f"{line} job.sh")
     assert said in str(refusal.value) and refusal.value.exit_code == code
+
+
+def test_inside_a_run_a_refused_job_goes_to_sbatch_as_it_is():
+    submitted = submission("-N40 job.sh", prepare=prepare_or_pass_on)
+    assert submitted.argv == ["sbatch", "-N40", "job.sh"]
+    assert "do not divide" in submitted.note and submitted.note_is_warning

@@ -1,0 +1,35 @@
+"""nvl exec: run a command on a node of a running job."""
+
+from __future__ import annotations
+
+import click
+
+from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.run import inquiry, visit
+from slurm_nvl.settings import load_section
+
+
+class _CommandAfterDashes(click.Command):
+    """click forgets where `--` stood, and only that tells a node from a command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["JOB [NODE] -- COMMAND..."]
+
+
+@click.command("exec", cls=_CommandAfterDashes)
+@click.argument("job", type=click.IntRange(min=1))
+@click.argument("node", required=False)
+@click.pass_context
+def execute(context: click.Context, job: int, node: str | None) -> None:
+    """Run a command on a node of a running job, by default rank 0's.
+
+    The command shares the job's GPUs, and its exit code is nvl's: nvl exec 4711 -- nvidia-smi
+    """
+    if not context.meta["command"]:
+        raise click.UsageError(f"The command goes after --, as in: nvl exec {job} -- nvidia-smi")
+    visit.execute(inquiry.find(job, load_section("run", RunSettings)), node, context.meta["command"])

@@ -1,0 +1,61 @@
+"""Splitting a node's GPUs among parallel steps, at times when Slurm cannot.
+
+After a crash, the dead attempt's steps stay in slurmctld's books, so new ones must overlap them. Slurm
+gives every overlapping step a node's first GPUs. So such a step takes them all, and is bound to its share.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_nvl.run.shims.layout import Layout
+from slurm_nvl.run.shims.srun_options import Call, Option
+
+_GPU_RESOURCE = re.compile(r"(gres[/:])?gpu([:=].*)?")
+_LISTS = ("gres", "tres-per-task")
+_REPLACED = ("gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "tres-bind", *_LISTS)
+
+
+class Share(NamedTuple):
+    per_node: int  # 0 where the step does not say
+    per_task: int  # 0 where all tasks of a node see the same GPUs
+
+
+def share(call: Call, layout: Layout) -> Share:
+    per_task = _count(call.typed.get("gpus-per-task")) or _count_among(call.get("tres-per-task"))
+    per_node = _count(call.typed.get("gpus-per-node")) or _count_among(call.typed.get("gres"))
+    per_node = per_node or -(-_count(call.typed.get("gpus")) // len(layout))
+    return Share(per_task * max(map(len, layout.values())) or per_node, per_task)
+
+
+def bound(
+    call: Call, environment: Mapping[str, str], gpus: Sequence[int], per_task: int, in_a_node: int
+) -> tuple[Call, dict[str, str]]:
+    """The same step, with all of each node's GPUs but its tasks bound to `gpus`."""
+    size = per_task or len(gpus)
+    masks = (hex(sum(1 << gpu for gpu in gpus[at : at + size])) for at in range(0, len(gpus), size))
+    options = [option for option in call.options if option.name not in _REPLACED]
+    for name in _LISTS:
+        others = [item for item in (call.get(name) or "").split(",") if item and not _is_gpu(item)]
+        if others := [item for item in others if not item.startswith("cpu") or name in call.typed]:
+            options.append(Option(name, ",".join(others)))
+    options += [Option("gpus-per-node", str(in_a_node)), Option("gpu-bind", f"mask_gpu:{','.join(masks)}")]
+    kept = {name: value for name, value in environment.items() if not name.startswith("SLURM_TRES_")}
+    return call.having(options), kept
+
+
+def _is_gpu(resource: str) -> bool:
+    return bool(_GPU_RESOURCE.fullmatch(resource))
+
+
+def _count(text: str | None) -> int:
+    number = re.split("[:=]", text or "")[-1]
+    return int(number) if number.isdigit() else 0
+
+
+def _count_among(resources: str | None) -> int:
+    return sum(
+        _count(item) or int(not item.endswith("0")) for item in (resources or "").split(",") if _is_gpu(item)
+    )

@@ -1,0 +1,19 @@
+"""sbatch, inside a run, is nvl's: a script that submits its own successor keeps its spares."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from slurm_nvl import runtime
+from slurm_nvl.run.folder import RunFolder
+
+# Unlike a shim, submitting needs site-packages, so it gets an interpreter of its own.
+_SUBMIT = (
+    "import sys; sys.path.append(sys.argv.pop(1)); import slurm_nvl.cli.sbatch as s; s.main(in_a_run=True)"
+)
+
+
+def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> int:
+    root = os.path.dirname(os.path.dirname(runtime.__file__))
+    os.execve(sys.executable, [sys.executable, "-I", "-c", _SUBMIT, root, *words], environment)
