@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,9 +17,7 @@ from slurm_nvl.capacity.page import of_advice
 from slurm_nvl.capacity.page.document import Note, Section, Table, printable
 from slurm_nvl.capacity.site import MAX_DAYS, MAX_FLEET, MAX_RACK_SIZE, MAX_RACKS
 from slurm_nvl.capacity.units import MINUTE
-from slurm_nvl.cli.output import console, json_option, print_json
-from slurm_nvl.errors import NvlError
-from slurm_nvl.files import write_atomically
+from slurm_nvl.cli.output import console, json_option, print_json, save
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -85,18 +82,6 @@ def take_request(options: dict[str, Any], days: float | None = None) -> Request:
     """Remove the site's options from `options`."""
     names = [field.name for field in dataclasses.fields(Request) if field.name != "days"]
     return Request(**{name: options.pop(name) for name in names}, days=days)
-
-
-def save(path: str, text: str) -> None:
-    """A link, a pipe or a device is written to, never replaced: root may well name /dev/stdout."""
-    if not os.path.islink(path) and (os.path.isfile(path) or not os.path.exists(path)):
-        write_atomically(path, text)
-        return
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise NvlError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def show(sections: Iterable[Section]) -> None:

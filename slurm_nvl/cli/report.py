@@ -9,8 +9,8 @@ import click
 
 from slurm_nvl.capacity.history import collect
 from slurm_nvl.capacity.page import of_history
-from slurm_nvl.cli.capacity import DAYS, save, show, site_options, take_request
-from slurm_nvl.cli.output import json_option, print_json
+from slurm_nvl.cli.capacity import DAYS, show, site_options, take_request
+from slurm_nvl.cli.output import json_option, print_json, save
 
 _DEFAULT_PAGE = "nvl-report.html"
 
