@@ -50,19 +50,22 @@ class Constraints:
             name: self.everything.intersection(hostlist.expand(rules.nodes))
             for name, rules in partitions.items()
         }
+        self._best = functools.cache(self._find_best)
         self._barred = functools.cache(self._find_barred)
 
     def partition(self, job: JobRecord) -> str:
         """The best of the job's partitions that has nodes in racks; empty if none has."""
-        names = [name for name in job.partition.split(",") if self._members.get(name)]
-        rules = self._rules
-        return max(names, key=lambda name: (rules[name].up, rules[name].tier), default="")
+        return self._best(job.partition)
 
     def excluded(self, job: JobRecord, until: float) -> Nodes:
         """The nodes in racks that a job may not use if it runs from now to the time `until`."""
         overlapping = sum(reservation.start_time < until for reservation in self._coming)
         wishes = job.features, job.tres_per_node, job.excluded_nodes
         return self._barred(self.partition(job), *wishes, overlapping)
+
+    def _find_best(self, partitions: str) -> str:
+        names = [name for name in partitions.split(",") if self._members.get(name)]
+        return max(names, key=lambda name: (self._rules[name].up, self._rules[name].tier), default="")
 
     def _find_barred(self, partition: str, features: str, gres: str, exclude: str, overlapping: int) -> Nodes:
         allowed = set(self._members.get(partition, ()))

@@ -47,7 +47,7 @@ class Daemon:
         executor.journal.forget_all_but(seen.look.jobs, seen.look.now)
         if not settings.observe_only:
             executor.sweep(seen.look)
-        if not journal.is_paused(settings.state_dir) and any(job.pending for job in seen.look.jobs.values()):
+        if not journal.is_paused(settings.state_dir) and survey.may_have_work(seen.look):
             self._adopt_plans(seen)
         executor.save()
 

@@ -16,7 +16,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.snapshot import PendingJob
 
-_SOLVER_SECONDS = 1.0  # somebody is waiting for the answer
+_SOLVER_SECONDS = 0.8  # somebody is waiting for the answer
 
 
 class Explanation(NamedTuple):
@@ -123,4 +123,6 @@ def _remedy(answer: Plan | Skip) -> str:
         return f"Defrag would {words.deed(answer)}."
     if answer.verdict in ("fits", "capacity"):
         return ""
+    if answer.verdict == "gave_up":
+        return "Whether defrag can help takes longer to work out; `nvl defrag plan` does."
     return f"It {answer.reason}." if answer.verdict == "soon" else f"As for defrag, the job {answer.reason}."

@@ -53,7 +53,7 @@ class Job:
     @property
     def checkpointed(self) -> int:
         """The newest stamp. `nvl checkpointed` leaves it on whichever component it runs in."""
-        tags = [split_comment(part.comment)[1] for part in self.parts]
+        tags = [self.tag, *(split_comment(part.comment)[1] for part in self.parts[1:])]
         stamps = [tag.checkpointed for tag in tags if tag] + [job.checkpointed for job in self.followers]
         return max(stamps, default=0)
 

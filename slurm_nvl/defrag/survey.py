@@ -11,7 +11,7 @@ from slurm_nvl.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.defrag.eligibility import RESERVATION_PREFIX, reservation_name
 from slurm_nvl.defrag.jobs import Job, amount
 from slurm_nvl.defrag.journal import Journal
-from slurm_nvl.defrag.reading import Reading
+from slurm_nvl.defrag.reading import Look, Reading
 from slurm_nvl.defrag.settings import DefragSettings
 from slurm_nvl.defrag.shapes import Shape, Shapes
 from slurm_nvl.model import hostlist
@@ -26,6 +26,16 @@ _NO_NICE = 2**31
 
 def snapshot(reading: Reading, journal: Journal, settings: DefragSettings) -> Snapshot:
     return _Survey(reading, journal, settings).snapshot()
+
+
+def may_have_work(look: Look) -> bool:
+    """A quick test that spares most passes their snapshot. Only a heterogeneous job can be starved."""
+    idle = sum(node.in_service and not node.busy for node in look.nodes.values())
+    return any(
+        job.pending and not eligibility.other_wait(job, look.now)
+        for job in look.jobs.values()
+        if job.parts[1:] or (job.tag.size or job.head.node_count) <= idle
+    )
 
 
 class _Survey:
