@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import random
 from collections import defaultdict
@@ -42,17 +41,16 @@ def replayed(
 ) -> FaultHistory:
     """A real history on a cluster of any size, for any time.
 
-    Nodes keep their racks where those are known, and are dealt into random ones where not. A larger
-    cluster gets further copies, each from a random day on; a longer replay goes round again.
-    The first copy starts `first_shift` seconds into the history.
+    Nodes keep their racks where those are known, and are dealt into random ones where not. A longer
+    replay goes round again. A larger cluster gets further copies, whose starts are spread evenly
+    over the history from `first_shift` on, so that a short replay sees its quiet and its bad months.
     """
     by_node: dict[str, list[Outage]] = defaultdict(list)
     for outage in history.outages:
         by_node[outage.node].append(outage)
     _refuse_too_many(len(history.outages) * site.nodes / history.fleet * (seconds / history.span + 1))
     outages = []
-    racks = itertools.islice(_dealt(history, site.rack_size, first_shift, rng), site.racks)
-    for rack, (shift, names) in enumerate(racks):
+    for rack, (shift, names) in enumerate(_dealt(history, site, first_shift, rng)):
         for node, name in enumerate(names, rack * site.rack_size):
             for outage in by_node.get(name, ()):
                 start, length = (
@@ -66,9 +64,10 @@ def replayed(
 
 
 def _dealt(
-    history: FaultHistory, rack_size: int, shift: float, rng: random.Random
+    history: FaultHistory, site: Site, shift: float, rng: random.Random
 ) -> Iterator[tuple[float, list[str]]]:
-    """Racks without end: the seconds into the history at which each starts, and its nodes."""
+    """For each rack of the site: the seconds into the history at which it starts, and its nodes."""
+    rack_size = site.rack_size
     members: dict[str, list[str]] = defaultdict(list)
     for node, rack in history.rack_of.items():
         members[rack].append(node)
@@ -77,13 +76,12 @@ def _dealt(
     names += [""] * (history.fleet - len(names))
     if len(names) < rack_size:
         raise NvlError(f"{history.source} covers {len(names)} nodes: too few for a rack of {rack_size}.")
-    while True:
+    per_copy = len(known) or len(names) // rack_size
+    for done in range(0, site.racks, per_copy):
         rng.shuffle(names)
-        dealt = [
-            names[start : start + rack_size] for start in range(0, len(names) - rack_size + 1, rack_size)
-        ]
-        yield from ((shift, nodes) for nodes in known or dealt)
-        shift = rng.uniform(0, history.span)
+        dealt = [names[rack * rack_size : (rack + 1) * rack_size] for rack in range(per_copy)]
+        start = (shift + history.span * done / site.racks) % history.span
+        yield from ((start, nodes) for nodes in (known or dealt)[: site.racks - done])
 
 
 def _history(outages: list[Outage], site: Site, seconds: float) -> FaultHistory:

@@ -40,8 +40,8 @@ class Scenario:
             self.mix, site.nodes, self.rules.slice_size, seconds, self.load, for_jobs
         )
         if self.history:
-            # Real jobs begin with the history. For synthetic ones, each seed takes another part of it.
-            shift = 0.0 if self.jobs else for_faults.uniform(0, max(0.0, self.history.span - seconds))
+            # Real jobs begin with the history. For synthetic ones, each seed starts on another day of it.
+            shift = 0.0 if self.jobs else for_faults.uniform(0, self.history.span)
             return jobs, outages.replayed(self.history, site, seconds, for_faults, shift)
         return jobs, outages.drawn(site, seconds, for_faults)
 

@@ -176,3 +176,10 @@ def test_the_real_trace_gives_slices_about_28_percent_more(shared_data):
         sum(usable_nodes(policy, one) for one in replays) for policy in (Policy.SPARES, Policy.RACKS)
     )
     assert slices / racks == pytest.approx(1.28, abs=0.02)
+
+
+def test_a_short_replay_of_a_large_cluster_sees_every_part_of_a_history():
+    history = FaultHistory("test", (Outage("a", 0, 25),), 0, 100, 2)
+    for shift in (0, 10, 60, 99):
+        laid = replayed(history, Site(4, 2), 25, random.Random(1), shift)
+        assert sum(map(laid.downtime, laid.outages)) == pytest.approx(25)
