@@ -28,8 +28,7 @@ from slurm_nvl.run.watchdog import Watchdog
 
 _TURN_SECONDS = 0.25
 _RECONNECT_SECONDS = 3.0  # if slurmctld was out of reach, the fault may have been in our own link
-_OUTAGE_ECHO_SECONDS = 30.0  # a script that fails this soon after an outage may have failed of it
-_SWAP_ECHO_SECONDS = 60.0  # likewise after a hot swap
+_SWAP_ECHO_SECONDS = 60.0  # a script that fails this soon after a hot swap may have failed of it
 _TIDY_DELAY_SECONDS = 1.0  # the script's first step gets slurmctld to itself
 
 
@@ -224,7 +223,7 @@ class Supervisor:
             self._hub.answer(self._askers.pop(), {"generation": state.generation})
         if wait_status is None:
             return True
-        if wait_status and self._view.since_outage < _OUTAGE_ECHO_SECONDS:
+        if wait_status and self._view.had_outage(state):
             self._carry_out(recovery.restart(self._spec, state, "the script failed while slurmctld was away"))
         elif wait_status and state.successors and self._hub.now - self._hot_swapped < _SWAP_ECHO_SECONDS:
             self._carry_out(recovery.restart(self._spec, state, "the script failed just after a hot swap"))

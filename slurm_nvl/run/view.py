@@ -11,6 +11,8 @@ from slurm_nvl.slurm.cluster import Node
 from slurm_nvl.slurm.command import SlurmError
 
 _POLLS_FOR_EACH_LOOK = 12  # nothing announces a new time limit
+_ECHO_SECONDS = 30.0  # a script that fails this soon after an outage may have failed of it
+_REGISTRATION_SECONDS = 5.0  # a new slurmctld refuses steps on nodes that have not yet registered
 
 
 class View:
@@ -21,6 +23,7 @@ class View:
         self._poll_seconds = poll_seconds
         self._asked = self._outage = float("-inf")
         self._looked = time.monotonic()
+        self._excused_start = 0
 
     @property
     def since_outage(self) -> float:
@@ -29,6 +32,20 @@ class View:
     @property
     def held(self) -> set[str]:
         return {node for part in self.components.values() if part.alive for node in part.nodes}
+
+    def had_outage(self, state: RunState) -> bool:
+        """Whether slurmctld was away or started afresh just now. True once for each outage."""
+        try:
+            started = allocation.controller_start(allocation.site_settings())
+        except SlurmError:
+            started = int(time.time())
+        is_new = started > max(self._excused_start, allocation.controller_start(state.site))
+        age = time.time() - started
+        if not (self.since_outage < _ECHO_SECONDS or (is_new and age < _ECHO_SECONDS)):
+            return False
+        time.sleep(max(0.0, _REGISTRATION_SECONDS - age))
+        self._outage, self._excused_start = float("-inf"), started
+        return True
 
     def poll(self, state: RunState, with_jobs: bool) -> None:
         """Ask, if it is time to."""

@@ -13,7 +13,7 @@ from slurm_nvl.slurm.command import SlurmError, run, table
 
 _COLUMNS = ("JobID", "HetJobOffset", "State", "NodeList", "RestartCnt", "EndTime", "BatchHost", "Comment")
 _OWNERSHIP = {"Account": "account", "QOS": "qos"}
-_SITE_SETTINGS = ("KillOnBadExit", "WaitTime", "MpiDefault", "PluginDir", "SchedulerParameters")
+_SITE_SETTINGS = ("KillOnBadExit", "WaitTime", "MpiDefault", "PluginDir", "SchedulerParameters", "BOOT_TIME")
 _ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
 _UNKNOWN_JOB = "Invalid job id"
 _NAMES_EACH_COMPONENT = Release(26, 5)
@@ -83,6 +83,11 @@ def ownership_options(job: int) -> list[str]:
 def site_settings() -> dict[str, str]:
     config = cluster.config()
     return {name: config.get(name, "") for name in _SITE_SETTINGS}
+
+
+def controller_start(site: Mapping[str, str]) -> int:
+    """When slurmctld last started, or was reconfigured."""
+    return int(site["BOOT_TIME"]) if site.get("BOOT_TIME", "").isdigit() else 0
 
 
 def address_of(node: str) -> str:

@@ -1,6 +1,6 @@
 """The chaos test at length: three runs on ten racks of six.
 
-sudo python tests/benchmarks/chaos_long.py [--faults 200] [--seed 1] [--release 26.05]
+sudo python -m tests.benchmarks.chaos_long [--faults 200] [--seed 1] [--release 26.05]
 """
 
 import argparse
@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "contrib"))
 from lab import RELEASES, Lab, Settings
 

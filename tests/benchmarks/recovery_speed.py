@@ -1,6 +1,6 @@
 """From a fault to running again: nvl with its default settings, beside stock Slurm's requeues.
 
-sudo python tests/benchmarks/recovery_speed.py [--runs 3] [--no-stock]
+sudo python -m tests.benchmarks.recovery_speed [--runs 3] [--no-stock]
 
 Every job has 32 nodes in racks of 18, on Slurm 26.05. Stock Slurm needs ten minutes to notice a
 crash, so its cases wait on racks of their own while nvl's run.
@@ -15,7 +15,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "contrib"))
 from lab import Lab, Settings, wait_for
 

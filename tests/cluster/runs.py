@@ -94,6 +94,9 @@ class Run:
         def complete():
             state = self.folder.state_if_any() if os.path.isdir(self.folder.path) else None
             assert not (state and state.phase == "ended"), "the run has ended"
+            if state and state.phase == "requeued":
+                # Backfill sleeps until some job changes, which in a lab takes up to a minute.
+                self.lab.run(["scontrol", "release", self.job], check=False)
             if not (state and state.settled and state.attempt >= attempt) or set(without) & set(
                 state.members
             ):
