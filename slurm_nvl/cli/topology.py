@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from slurm_nvl.cli import topology_view as view
-from slurm_nvl.cli.output import json_option, print_json, warn
+from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
@@ -99,7 +99,7 @@ def generate(
     if strict:
         _refuse_faults(made.findings)
     if output:
-        installed.replace(output, made.text)
+        save(output, made.text)
     if as_json:
         racks = view.layout_json(made.layout, rack_rows(made.layout, made.trays, None))
         print_json(racks | {"text": made.text, "findings": view.findings_json(made.findings)})
@@ -134,7 +134,7 @@ def discover(nodelist: str, no_allocate: bool, timeout: int, output: str | None,
             "Busy nodes need --no-allocate; `generate` also reads `clush -a nvidia-smi -q`."
         )
     if output:
-        installed.replace(output, discovering.as_csv(answers))
+        save(output, discovering.as_csv(answers))
     if as_json:
         print_json(
             {"nodes": [answer._asdict() for answer in answers], "findings": view.findings_json(silent)}

@@ -96,12 +96,6 @@ def refuse_overwriting(path: str, sources: Sequence[Source]) -> None:
 
 def replace(path: str, content: str | bytes) -> None:
     """Replace a file in one step. slurmctld must still be able to read it, so owner, mode and links stay."""
-    if os.path.isdir(path):
-        raise NvlError(f"cannot write {path}: it is a folder.")
-    if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
-        with open(path, "wb") as device:
-            device.write(content.encode() if isinstance(content, str) else content)
-        return
     target = os.path.realpath(path) if os.path.islink(path) else path
     if not os.path.exists(target):
         write_atomically(target, content)

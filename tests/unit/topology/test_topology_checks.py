@@ -129,12 +129,15 @@ def test_an_apply_that_is_terminated_rolls_back(tmp_path, monkeypatch):
 
     monkeypatch.setattr(apply, "reconfigure", reconfigure)
     monkeypatch.setattr(installed, "describe_loaded", lambda *_: FORMATS["scontrol.txt"])
-    path.write_text(GOOD)
+    (tmp_path / "real").write_text(GOOD)
+    (tmp_path / "real").chmod(0o640)
+    path.symlink_to("real")
     new = TWO + "BlockSizes=3,6\n"
     change = prepare(new, "conf", site(path=str(tmp_path / "slurm.conf")), parse(GOOD))
     with pytest.raises(NvlError, match=r"interrupted.\n.* is back as it was, and slurmctld runs"):
         apply.install(change, patience=1)
     assert seen == [new, GOOD]
+    assert (path.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
 
 
 @pytest.mark.parametrize(
