@@ -44,8 +44,10 @@ def write_xml_folder(path, racks):
 
 def measure(path, racks):
     argv = [Path(sys.executable).with_name("nvl"), "topology", "generate", path, "--slurm-version", "26.05"]
+    # An installed package has its byte code; a checkout gets it from the first run.
+    environ = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(path.with_name("pyc"))}
     began = time.perf_counter()
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=environ) as process:
         blocks = process.stdout.read().count(f"n[01-{RACK_SIZE}]\n")
         _, status, usage = os.wait4(process.pid, 0)
     assert (status, blocks) == (0, racks)
@@ -60,6 +62,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "inventory")
             write(path, racks)
+            measure(path, racks)
             seconds, megabytes = zip(*(measure(path, racks) for _ in range(RUNS)), strict=True)
         figures = f"{statistics.median(seconds):.2f} s | {max(seconds):.2f} s | {max(megabytes):.0f} MB"
         print(f"| {name} | {racks * RACK_SIZE:,} | {figures} | {target} |")
