@@ -81,7 +81,7 @@ class Dealings:
             if memory.claimed is not None:
                 self._update(state="undrain")
             memory.claimed, memory.held = None, report.cause.rule if report else ""
-            self._say(f"STORM: {node} is NOT drained, since health.{step.why}: {reason.headline}", loud=True)
+            self._say(f"STORM: {node} is NOT drained, since health.{step.why}: {reason.headline}", "storm")
         elif self._settings.mode == "observe":
             verb = "drain" if step.action == "claim" else step.action
             self._say(f"observing: would {verb} {node}: {reason.headline}")
@@ -92,16 +92,16 @@ class Dealings:
         elif step.action == "drain":
             self._now_out(reason)
             self._update(state="drain", reason=str(reason))
-            self._say(f"drained {node}: {reason.headline}")
+            self._say(f"drained {node}: {reason.headline}", "drain")
         elif step.action == "reword":
             self._update(reason=str(reason))
-            self._say(f"{node} stays out: {step.why or reason.headline}", loud=reason.stays_out)
+            self._say(f"{node} stays out: {step.why or reason.headline}", "drain")
         elif step.action == "resume":
             self._update(state="resume" if "down" in record.state else "undrain")
             if not reason.is_claim:
                 history.returns = [*steps.recent_returns(history, self._settings, time.time()), time.time()]
             history.is_out = False
-            self._say(f"{node} is back in service: {step.why}")
+            self._say(f"{node} is back in service: {step.why}", "resume")
         return step.action
 
     def _now_out(self, reason: Reason | None) -> None:
@@ -133,5 +133,6 @@ class Dealings:
         if self._settings.mode == "act":
             node_admin.update([self._node], self._timeout, **fields)
 
-    def _say(self, message: str, loud: bool = False) -> None:
-        journal.say_if_new(self._settings, self._memory.said, "step", message, loud)
+    def _say(self, message: str, kind: str = "") -> None:
+        event = {"kind": kind, "node": self._node} if kind else {}
+        journal.say_if_new(self._settings, self._memory.said, "step", message, kind == "storm", **event)

@@ -10,8 +10,13 @@ import time
 from slurm_nvl.health.settings import HealthSettings
 
 
-def say(settings: HealthSettings, message: str, loud: bool = False) -> None:
+def say(settings: HealthSettings, message: str, loud: bool = False, **event: str | None) -> None:
+    """With an event's `kind` and `node`, the site's notify_command is told as well."""
     message = " ".join(message.split())
+    if event and settings.notify_command:
+        from slurm_nvl import notify  # a healthy node's prolog never pays for this
+
+        notify.send(settings.notify_command, "health", {"time": time.time(), **event, "message": message})
     if settings.log_file:
         with contextlib.suppress(OSError), open(settings.log_file, "a") as file:
             file.write(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {'ALERT ' * loud}{message}\n")
@@ -23,9 +28,14 @@ def say(settings: HealthSettings, message: str, loud: bool = False) -> None:
 
 
 def say_if_new(
-    settings: HealthSettings, said: dict[str, str], subject: str, message: str, loud: bool = False
+    settings: HealthSettings,
+    said: dict[str, str],
+    subject: str,
+    message: str,
+    loud: bool = False,
+    **event: str | None,
 ) -> None:
     """An empty message closes the subject."""
     if message and said.get(subject) != message:
-        say(settings, message, loud)
+        say(settings, message, loud, **event)
     said[subject] = message

@@ -56,7 +56,7 @@ class HealthSettings:
     max_drains_per_cluster: int = 32
     max_rack_faults: int = 2
     storm_hours: float = 24.0
-    alert_command: tuple[str, ...] = ()
+    notify_command: tuple[str, ...] = ()  # gets each action and alert as JSON
 
     # Pace and deadlines
     poll_seconds: float = 30.0

@@ -20,7 +20,6 @@ from slurm_nvl.slurm.node_admin import NodeRecord
 
 _WITNESSES = 5
 _MOST_KNOCKS = 256  # at a time
-_ALERT_SECONDS = 10.0
 _NO_WAY = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ETIMEDOUT)
 
 
@@ -77,13 +76,13 @@ class Warden:
         for node, reason, limit in reports.takedowns(hints, dead, jobs, board):
             if limit:
                 message = f"STORM: {node} has crashed but is NOT set DOWN, since health.{limit}"
+                journal.say_if_new(settings, self._said, node, message, loud=True, kind="storm", node=node)
             elif settings.mode == "observe":
-                message = f"observing: would set {node} DOWN: {reason}"
+                journal.say_if_new(settings, self._said, node, f"observing: would set {node} DOWN: {reason}")
             else:
                 node_admin.update([node], state="down", reason=reason)
                 self._said.pop(node, None)
-                message = f"set {node} DOWN: {reason}"
-            journal.say_if_new(settings, self._said, node, message, loud=bool(limit))
+                journal.say(settings, f"set {node} DOWN: {reason}", kind="down", node=node)
 
     def _confirm(self, suspects: Sequence[str], silent: Collection[str], board: Board) -> set[str]:
         """The suspects that are dead. None is, unless some other node answers: the fault may be ours."""
@@ -106,14 +105,7 @@ class Warden:
     def _raise(self, alerts: Iterable[str]) -> None:
         before, self._alerts = self._alerts, set(alerts)
         for alert in sorted(self._alerts - before):
-            journal.say(self._settings, alert, loud=True)
-            if command := self._settings.alert_command:
-                try:
-                    code, text = tools.Tool([*command, alert], self._settings.path, _ALERT_SECONDS).answer()
-                    if code:
-                        raise NvlError(f"it exited with {code}: {text:.200}")
-                except NvlError as error:
-                    journal.say(self._settings, f"health.alert_command failed: {error}", loud=True)
+            journal.say(self._settings, alert, loud=True, kind="alert", node=None)
 
 
 def answering(nodes: Sequence[NodeRecord], suspects: Collection[str], settings: HealthSettings) -> set[str]:

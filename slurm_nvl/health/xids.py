@@ -20,9 +20,9 @@ _USUAL_KINDS = {
     b"Nonf": "nonfatal",
 }  # found with the message itself, which is quick in a flood
 
-_ADDRESS = rb"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"
+_ADDRESS = rb"(?:[0-9A-Fa-f]{4,8}:|)[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"  # (x|) is much quicker than (x)?
 _MESSAGE = re.compile(
-    rb"NVRM: +(?:Xid +\((?:PCI:)?(%b)[^)\n]{0,40}\): +([0-9]{1,4})\b,? *"
+    rb"NVRM: +(?:Xid +\((?:PCI:|)(%b)[^)\n]{0,40}\): +([0-9]{1,4})\b,? *"
     rb"(?=[A-Z0-9_]+ +(F|Nonf)atal +XC|)([^\n]{0,400})"
     rb"|(?:The NVIDIA )?GPU (?:at (?:PCI:)?)?(%b)"
     rb"(?:\.[0-9]:?(?: GPU)?|[^\n]{0,80}(?:\n[^\n]{0,200}){0,2}?|[^\n]{0,200}) fallen off the bus)"
@@ -63,13 +63,11 @@ class Ledger:
             self._read_one_boot(part)
 
     def _read_one_boot(self, lines: bytes) -> None:
-        newest = {}
-        for order, (address, code, fatality, text, fallen) in enumerate(
-            _MESSAGE.findall(lines), self.count + 1
-        ):
+        newest, messages = {}, _MESSAGE.findall(lines)
+        for order, (address, code, fatality, text, fallen) in enumerate(messages, self.count + 1):
             kind = (_USUAL_KINDS.get(fatality) or _kind(code, text)) if code in _HAVE_KINDS else ""
             newest[address or fallen, code, kind] = text, order
-            self.count = order
+        self.count += len(messages)
         for (address, code, kind), (text, order) in sorted(newest.items(), key=lambda item: item[1][1]):
             words = _PROCESS.sub("", text.decode(errors="replace").strip())
             xid = Xid(pci_address(address.decode()), int(code or _OFF_THE_BUS), kind, words, order)

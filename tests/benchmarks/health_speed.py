@@ -49,10 +49,13 @@ def simulated_node(folder, query):
     files |= {"verdict_file": "run/verdict.json", "path": "."}
     settings = {key: str(folder / name) for key, name in files.items()} | {"source": "nvidia-smi"}
     (folder / "nvl.yaml").write_text(yaml.safe_dump({"health": settings}))
-    return {"NVL_CONFIG": str(folder / "nvl.yaml")}
+    # With byte code, as an installed package has.
+    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    return {"NVL_CONFIG": str(folder / "nvl.yaml"), **bytecode}
 
 
 def prolog(folder, environment):
+    measure([BIN / "nvl-hook", "prolog"], environment)
     times = sorted(measure([BIN / "nvl-hook", "prolog"], environment)[0] for _ in range(RUNS))
     assert '"verdict": "healthy"' in (folder / "run/verdict.json").read_text()
     median, worst = statistics.median(times) * 1000, times[-1] * 1000

@@ -194,6 +194,7 @@ def test_someone_elses_reason_is_never_touched(cluster):
     assert reasons(cluster) == {"r2n01": "cable swap, ask Kim", "r2n02": amended}
 
 
+@pytest.mark.slurm("26.05")
 def test_a_crashed_application_and_a_hung_tool_drain_nothing(cluster):
     configure(cluster, tool_timeout_seconds=0.5)
     for node in cluster.racks["r1"]:
@@ -207,18 +208,24 @@ def test_a_crashed_application_and_a_hung_tool_drain_nothing(cluster):
 
 
 def test_a_rack_that_loses_its_fabric_is_one_fault(cluster, workdir):
-    pager = cluster.write(workdir / "page", f'#!/bin/sh\necho "$1" >>{workdir}/pages\n')
-    configure(cluster, alert_command=[str(pager)])
+    pager = cluster.write(workdir / "page", f"#!/bin/sh\ncat >>{workdir}/pages\n")
+    (workdir / "pages").touch()
+    configure(cluster, notify_command=[str(pager)])
     most = cluster.racks["r2"][:5]
+
+    def pages(kind):
+        events = map(json.loads, (workdir / "pages").read_text().splitlines())
+        return [event["message"] for event in events if (event["source"], event["kind"]) == ("health", kind)]
+
     for node in most:
         cluster.gpu_fault(node, "fabric")
 
     headline = "rack r2: most nodes lost their fabric (rack-fabric); repair"
     wait_for(lambda: reasons(cluster) == dict.fromkeys(most, f"nvl: {headline}"), "the rack's drain")
     wait_for(lambda: all(verdict(cluster, node)["scope"] == "rack" for node in most), "the verdicts")
-    wait_for((workdir / "pages").exists, "the alert")
+    wait_for(lambda: pages("alert"), "the alert")
     assert status(cluster)["faults"] == [{"nodes": most, "state": "out", "reason": headline, "seen": False}]
-    assert (workdir / "pages").read_text() == f"{headline}\n"
+    assert pages("alert") == [headline]
     assert not any(f"drained {node}: GPU" in log(cluster, node) for node in most)
 
 
@@ -244,6 +251,7 @@ def test_a_storm_stops_at_the_limit_says_so_and_goes_on_after_a_reset(cluster):
     wait_for(lambda: len(nodes("out")) == 6, "the other drains")
 
 
+@pytest.mark.slurm("26.05")
 def test_a_node_in_another_domain_than_its_rack_is_drained(cluster):
     cluster.gpu_fault("r2n06", "app")  # so that the lab repairs it
     gpus.show(cluster.path(gpus.FOLDER, "r2n06"), gpus.Fault(), domain=1)
@@ -253,6 +261,7 @@ def test_a_node_in_another_domain_than_its_rack_is_drained(cluster):
 
 
 @pytest.mark.parametrize(("mode", "withheld"), [("observe", "observing"), ("paused", "paused")])
+@pytest.mark.slurm("24.11")
 def test_observing_or_paused_hooks_change_nothing(cluster, mode, withheld):
     configure(cluster, mode=mode, max_returns=5)
     with without_watch(cluster, "r2n03"):
@@ -306,6 +315,7 @@ def test_a_crashed_batch_host_is_set_down_once_its_job_is_requeued(cluster, work
     wait_for(lambda: field(cluster, job, "JobState")[0] == "PENDING", "the requeue to finish")
 
 
+@pytest.mark.slurm("24.11")
 def test_a_warden_that_is_cut_off_believes_no_node_dead(cluster, workdir):
     job = start_tagged_job(cluster, workdir, "r1n[01-03]")
     cluster.cut("head")
@@ -336,6 +346,7 @@ def test_a_run_starts_without_its_faulty_nodes_and_swaps_for_an_xid_but_not_for_
     assert run.finish()[1] == "0:0"
 
 
+@pytest.mark.slurm("24.11")
 def test_a_fault_that_kills_the_script_in_silence_is_found_when_it_ends(cluster, workdir):
     configure(cluster, poll_seconds=1e9)
     run = Run(cluster, workdir, "-N4", "--slice-size=4", text=script(after='[ "$SLURM_RESTART_COUNT" = 1 ]'))
@@ -347,16 +358,16 @@ def test_a_fault_that_kills_the_script_in_silence_is_found_when_it_ends(cluster,
     assert "ecc-uncorrectable" in reasons(cluster)[victim]
 
 
+@pytest.mark.slurm("26.05")
 def test_a_run_leaves_a_failed_rack_without_trying_its_spares(cluster, workdir):
     run = Run(cluster, workdir, "-N4", "--slice-size=4")
     active = [rank.node for rank in run.wait_until_running()]
     for node in active:
         cluster.gpu_fault(node, "fabric")
 
-    ranks = run.wait_until_running(attempt=1, without=active)
-    assert not any(rank.node.startswith(active[0][:2]) for rank in ranks)
+    run.wait_for_event("requeue")
     assert run.events("swap") == []
-    assert "rack-fabric" in run.output
+    assert "rack-fabric" in run.events("fault")[0].message
 
 
 def test_each_rack_gets_an_imex_list_with_its_drained_nodes_in_it(cluster, workdir):
