@@ -11,6 +11,7 @@ from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.settings import Section, load_section, settings_path
 from slurm_nvl.site.findings import Finding, Fix, or_ok
+from slurm_nvl.slurm.settings import SlurmSettings
 from slurm_nvl.submit.wishes import SubmitSettings
 from slurm_nvl.topology.settings import TopologySettings
 
@@ -41,6 +42,7 @@ def read() -> tuple[Sections, list[Finding]]:
     )
     load("topology", TopologySettings)
     load("capacity", CapacitySettings)
+    load("slurm", SlurmSettings)
     path = settings_path()
     found = [Finding("settings", "problem", text) for text in complaints] or _disagreements(sections, path)
     found += _held_back(sections, path)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from slurm_nvl.model.racks import Rack
+from slurm_nvl.settings import SECTIONS
 from slurm_nvl.site import host_checks, machine, sections, slurm_checks
 from slurm_nvl.site.findings import Config, Fix
 from slurm_nvl.site.host_checks import Folder
@@ -214,6 +215,12 @@ def test_each_slip_in_the_settings_is_told_once(tmp_path, monkeypatch, text, com
     for finding, complaint in zip(sections.read()[1], complaints, strict=True):
         assert finding.level == "problem"
         assert complaint in finding.message
+
+
+def test_no_section_goes_unread(tmp_path, monkeypatch):
+    (tmp_path / "nvl.yaml").write_text("".join(f"{name}: {{typo: 1}}\n" for name in SECTIONS))
+    monkeypatch.setitem(os.environ, "NVL_CONFIG", str(tmp_path / "nvl.yaml"))
+    assert levels(sections.read()[1]) == ["problem"] * len(SECTIONS)
 
 
 def test_features_that_only_observe_are_not_forgotten(tmp_path, monkeypatch):
