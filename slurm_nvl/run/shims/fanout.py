@@ -92,7 +92,7 @@ class Fanout:
     def _start(self, part: Part, again: bool) -> _Srun:
         step = self._step
         ours = [option for option in streams.OPTIONS if streams.shared_file(step, option)]
-        files = streams.options_for(step, part, self._folder, 0, whole=False)
+        files = streams.options_for(step, part, self._folder)
         options = step.options_for(part, streams.OPTIONS)
         options += [word for word in files if word[2:].partition("=")[0] not in ours]
         options += ["--mpi=none"] * (len(step.layout) > 1) + ["--open-mode=append"] * again
@@ -189,7 +189,7 @@ class Fanout:
         path = streams.shared_file(self._step, option)
         if path is None:
             return otherwise
-        fresh = 0 if (self._step.call.get("open-mode") or "t").lower().startswith("a") else os.O_TRUNC
+        fresh = 0 if streams.appends(self._step) else os.O_TRUNC
         access = os.O_RDONLY if option == "input" else os.O_WRONLY | os.O_CREAT | os.O_APPEND | fresh
         try:
             if option != "input":

@@ -169,12 +169,13 @@ def _run_as_one(folder: RunFolder, step: Step) -> NoReturn:
             "srun: --pty and --bcast cannot span a slice that has moved.\n"
             "Submit with run.move_wait_seconds: 0, or start the program in another way."
         )
-    inputs = streams.copies_of_stdin(step)
+    inputs, several = streams.copies_of_stdin(step), len(parts) > 1
+    mode = [streams.open_mode_across_parts(step)] if several else []
     described = []
     for index, part in enumerate(parts):
-        files = streams.options_for(step, part, folder, index, whole=len(parts) == 1)
-        described.append(
-            (part, [*step.options_for(part, streams.OPTIONS), *files, *inputs[index : index + 1]])
+        files = (
+            streams.options_for(step, part, folder, index if several else None) + inputs[index : index + 1]
         )
+        described.append((part, [*step.options_for(part, streams.OPTIONS), *files, *mode]))
     environment = steps.srun_environment(step.environment, step.state.het_size_of(parts[0]))
     become("srun", folder, steps.srun_arguments(described, step.command()), environment)

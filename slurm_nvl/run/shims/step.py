@@ -14,6 +14,7 @@ from slurm_nvl.run.shims import layout as layouts
 from slurm_nvl.run.shims.layout import Layout
 from slurm_nvl.run.shims.srun_options import Call
 from slurm_nvl.run.state import RunState
+from slurm_nvl.slurm import het_steps
 from slurm_nvl.slurm.steps import Part
 
 _CLEARING_SECONDS = 5.0  # a killed step tries for a while to reach its srun
@@ -22,8 +23,6 @@ _OF_THE_JOB = (
     *("SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NAME", "SLURM_GPUS", "SLURM_JOB_END_TIME", "SLURM_JOB_SLUID"),
     *("NVL_RUN", "NVL_MEMBERSHIP", "NVL_PROGRESS_FILE", "NVL_SLICE_SIZE"),
 )
-_LEFT_BY_SRUN = ("ACCOUNT", "ID", "NODELIST", "PARTITION", "QOS", "RESERVATION")
-_HET_STEP_VARIABLES = ("SLURM_HET_SIZE", "SLURM_PACK_SIZE")
 
 # Arguments: the ranks of this srun's tasks, and the position of its first node in the step.
 _RENUMBER = (
@@ -83,9 +82,7 @@ class Step:
         """The user's command, behind `env`: srun overwrites whatever else would carry these variables."""
         if "bcast" in self.call.typed:
             return self.call.command  # srun reads the first word itself
-        unset = [*_HET_STEP_VARIABLES]
-        for group in range(self.state.het_size if len(self.parts) > 1 and not renumbered else 0):
-            unset += [f"SLURM_JOB_{name}_PACK_GROUP_{group}" for name in _LEFT_BY_SRUN]
+        unset = het_steps.het_variables(1 if renumbered else len(self.parts))
         settings = [f"{name}={value}" for name, value in self._task_variables().items()]
         command = [self._program(), *self.call.command[1:]]
         if "=" in command[0]:  # env would take it for one more variable

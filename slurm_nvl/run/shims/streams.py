@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims.srun_options import Call, Option
 from slurm_nvl.run.shims.step import Step
+from slurm_nvl.slurm import het_steps
 from slurm_nvl.slurm.steps import Part
 
 OPTIONS = ("output", "error", "input")
@@ -37,19 +38,38 @@ def filled(name: str, values: Mapping[str, int | str]) -> str:
     return name if "\\" in name else _FIELD.sub(fill, name)
 
 
-def options_for(step: Step, part: Part, folder: RunFolder, index: int, whole: bool) -> list[str]:
-    """`index` is the part's place among those of its srun. `whole`: the part is the step."""
+def options_for(step: Step, part: Part, folder: RunFolder, index: int | None = None) -> list[str]:
+    """`index` is the part's place among those of its srun; None if it has an srun to itself."""
+    counts_right = part.het_group is None and len(part.nodes) == len(step.layout)
     words = []
     for option in OPTIONS:
         name = step.call.get(option)
         if name is None:
             continue
         job = step.state.job
-        name = filled(name, {"j": job, "A": job, "J": f"{job}.%s"})
-        if not whole and "\\" not in name and any(letter in "tn" for _, letter in _FIELD.findall(name)):
+        name = filled(name, {"j": job, "A": job, "J": f"{job}.%s", "r": step.state.attempt})
+        if (
+            not counts_right
+            and "\\" not in name
+            and any(letter in "tn" for _, letter in _FIELD.findall(name))
+        ):
             name = _linked(step, part, folder, name, option, index)
         words.append(f"--{option}={name}")
     return words
+
+
+def appends(step: Step) -> bool:
+    mode = step.call.get("open-mode")
+    return mode.lower().startswith("a") if mode else step.state.site.get("JobFileAppend", "0") in ("1", "Yes")
+
+
+def open_mode_across_parts(step: Step) -> str:
+    """Each part opens a shared file by itself and could wipe another's lines, so it is emptied here, once."""
+    shared = [path for option in ("output", "error") if (path := shared_file(step, option))]
+    for path in () if appends(step) else shared:
+        with contextlib.suppress(OSError):  # srun makes it, or says why not
+            os.truncate(path, 0)
+    return f"--open-mode={'append' if shared or appends(step) else 'truncate'}"
 
 
 def shared_file(step: Step, option: str) -> str | None:
@@ -86,7 +106,7 @@ def copies_of_stdin(step: Step) -> list[str]:
     return [f"--input=/dev/fd/{reader}" for reader in readers]
 
 
-def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, index: int) -> str:
+def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, index: int | None) -> str:
     """A pattern that leads, by way of links, from Slurm's task numbers to the files of the true ranks."""
     links = folder.file(os.path.join("links", os.urandom(6).hex()))
     os.makedirs(links)
@@ -98,8 +118,7 @@ def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, i
         if option != "input":
             with contextlib.suppress(OSError):  # Slurm makes missing folders, or else says why not
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-        # %t is the part's index plus the task's number in its part or, in older releases, plus its rank.
-        for number in {index + task, index + rank} if index else {task}:
+        for number in het_steps.task_numbers_in_file_names(part, index, task, rank):
             os.symlink(target, os.path.join(links, f"{option}.{place}.{number}"))
     return os.path.join(links.replace("%", "%%"), f"{option}.%n.%t")
 
@@ -108,7 +127,15 @@ def _job_fields(step: Step) -> dict[str, int | str]:
     job, environment = step.state.job, step.environment
     names = {"x": environment.get("SLURM_JOB_NAME", ""), "u": environment.get("SLURM_JOB_USER", "")}
     # Each part has a step id of its own, and none is known yet. The shim's process id is as unique.
-    return {"j": job, "A": job, "J": f"{job}.{os.getpid()}", "s": os.getpid(), "%": "%", **names}
+    return {
+        "j": job,
+        "A": job,
+        "J": f"{job}.{os.getpid()}",
+        "s": os.getpid(),
+        "r": step.state.attempt,
+        "%": "%",
+        **names,
+    }
 
 
 def _in_directory(step: Step, path: str) -> str:

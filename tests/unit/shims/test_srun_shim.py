@@ -115,11 +115,11 @@ def test_a_task_of_a_part_is_given_its_place_in_the_whole_step():
     assert seen == ["7", "3", "6,7", "8", "b[1-2],a[1-2]"]
 
 
-@pytest.mark.parametrize(("index", "task"), [(0, 3), (1, 4), (1, 8)])
+@pytest.mark.parametrize(("index", "task"), [(None, 2), (1, 4), (1, 8)])
 def test_per_task_files_are_named_by_the_true_rank(tmp_path, monkeypatch, index, task):
     monkeypatch.chdir(tmp_path)
     whole = step("-o logs/%x-%j-%2t-%n.out x")
-    (option,) = streams.options_for(whole, whole.parts[1], RunFolder(str(tmp_path)), index, whole=False)
+    (option,) = streams.options_for(whole, whole.parts[1], RunFolder(str(tmp_path)), index)
     with open(streams.filled(option.removeprefix("--output="), {"n": 1, "t": task}), "w"):
         assert os.listdir("logs") == ["run-70-07-3.out"]
 
