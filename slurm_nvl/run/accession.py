@@ -55,7 +55,11 @@ def _stand(folder: RunFolder, incarnation: int, node: str, occasion: str, epoch:
     components = allocation.components([context.job])
     if not is_alive(components, context.job, incarnation):
         allocation.cancel(current.followers if current else ())
+        with contextlib.suppress(SlurmError):
+            allocation.reunite(components, context.job, incarnation)
         return RUN_OVER
+    if components[context.job].state == "SUSPENDED":  # a follower is not suspended with it
+        return STOOD_DOWN
 
     hub = Hub(context.key, patience)
     title = Title(folder, hub, epoch)

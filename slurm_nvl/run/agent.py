@@ -39,6 +39,7 @@ class Agent:
         self._folder = folder
         self._in_batch_step = in_batch_step
         self._is_task = processes.AGENT_VARIABLE in os.environ
+        self._is_known_follower = False
         self._spec = RunSpec.from_json(read_bytes(folder.spec_file))
         self._context = folder.context()
         self._node = os.environ["SLURMD_NODENAME"]
@@ -97,10 +98,18 @@ class Agent:
         if wait_status is not None:
             self._kill(spare_attempt=None)
             return wait_status
-        if self._is_task and self._report.retired and not (self._sweeps or self._candidacy.supervising):
-            return 0  # nothing of the run stays on a node that is to be repaired
+        if self._report.retired and not (self._sweeps or self._candidacy.supervising) and self._may_leave():
+            return 0
         unwanted = self._uplink.expired or (self._report.retired and not self._in_batch_step)
         return self._candidacy.final_status(signal.SIGTERM) if self._report.terminated and unwanted else None
+
+    def _may_leave(self) -> bool:
+        """Nothing of the run stays on a node that has left it. But a batch script's end is its job's."""
+        if self._is_task or self._in_batch_step or self._is_known_follower:
+            return self._is_task
+        # A supervisor that died between submitting a follower and noting it has left a stray.
+        self._is_known_follower = int(os.environ["SLURM_JOB_ID"]) in self._folder.state().followers
+        return not self._is_known_follower
 
     def _update(self, **changes: Any) -> None:
         self._report = replace(self._report, **changes)

@@ -22,7 +22,6 @@ Result = TypeVar("Result")
 
 FAILED = 1 << 8
 _TERMINATED = int(signal.SIGTERM)
-_REQUEUE_DELAY_SECONDS = 3
 _BATCH_STEP_SECONDS = 5.0  # to hear that the run is over, and exit
 _PAUSE_SECONDS = 0.05
 
@@ -46,7 +45,11 @@ class Ending:
         state = self._books.state
         wait_status = FAILED if state.wait_status is None else state.wait_status
         batch_step = self._books.presence()[state.batch_host]
-        if batch_step.connected and not is_overdue(batch_step, self._patience):
+        # A component that waits alone would outlast the batch step, so someone must stay to cancel it.
+        is_whole = all(
+            part.state != "PENDING" or not part.het_group for part in self._view.components.values()
+        )
+        if is_whole and batch_step.connected and not is_overdue(batch_step, self._patience):
             self._books.order(successor="", wait_status=wait_status)
             self._wait_until(
                 lambda: not self._books.presence()[state.batch_host].connected, _BATCH_STEP_SECONDS
@@ -61,6 +64,7 @@ class Ending:
                     News("note", f"cannot set the job's exit code ({error}); cancelling the job")
                 )
                 _insist(lambda: allocation.cancel([state.job]))
+        self._reunite()
         self._dismiss(wait_status)
 
     def requeue(self, reason: str) -> None:
@@ -74,7 +78,7 @@ class Ending:
 
         def ask() -> None:
             if self._still_runs():
-                allocation.requeue(state.job, _REQUEUE_DELAY_SECONDS)
+                allocation.requeue(state.job)
 
         try:
             _insist(ask)
@@ -100,6 +104,7 @@ class Ending:
             books.tell(News("requeue", "Slurm has requeued the job", {"reason": "asked of Slurm"}))
         else:
             books.tell(News("end", "Slurm has ended the job", {"exit_code": shell_code(_TERMINATED)}))
+        self._reunite()
         with contextlib.suppress(SlurmError):
             allocation.cancel(state.followers)
         self._wait_until(lambda: script_status() is not None, float("inf"))  # Slurm's SIGKILL bounds it
@@ -111,6 +116,11 @@ class Ending:
         state = self._books.state
         if self._still_runs():
             libslurm.complete_job(state.job, wait_status, state.site["PluginDir"])
+
+    def _reunite(self) -> None:
+        job, incarnation = self._books.state.job, self._books.state.incarnation
+        with contextlib.suppress(SlurmError):
+            _insist(lambda: allocation.reunite(allocation.components([job]), job, incarnation))
 
     def _still_runs(self) -> bool:
         state = self._books.state

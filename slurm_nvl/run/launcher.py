@@ -22,6 +22,7 @@ _MOST_TRIES = 3
 _RECONNECT_SECONDS = 2.5  # an agent that is alive finds a new supervisor sooner than this
 _STUCK_SECONDS = 10.0  # one dead node can hold up the launch of a whole step
 _LEAVING_SECONDS = 1.0
+_TRIAL_SECONDS = 3.0
 _OPTIONS = (
     *("--job-name=nvl-agent", "--overlap", "--mpi=none", "--cpu-bind=none", "--input=none", "--chdir=/"),
     *("--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--quiet", "--mem=0"),
@@ -68,10 +69,24 @@ class Launcher:
                     wanted.append(node)
             elif latest.srun.returncode is not None and node in self.starting:
                 self.unstartable.add(node)
+        command = [*runtime.command(), "agent", self._folder.path, str(state.incarnation)]
         for group in self._groups(state, wanted):
-            launch = _Launch(self._start(state, group), now)
+            launch = _Launch(self._start(state, group, command), now)
             self._latest |= dict.fromkeys(group, launch)
             self._tries.update(group)
+
+    def takes_steps(self, state: RunState) -> bool:
+        """Try a step on the active nodes. A new slurmctld refuses those that have not yet answered it."""
+        by_job: dict[int, list[str]] = {}
+        for part in state.slices:
+            by_job.setdefault(state.job_of(part), []).extend(part.active)
+        trials = [self._start(state, nodes, ["true"]) for nodes in by_job.values()]
+        for trial in trials:
+            try:
+                trial.wait(_TRIAL_SECONDS)
+            except subprocess.TimeoutExpired:
+                processes.kill_with_children(trial.pid)
+        return all(trial.returncode == 0 for trial in trials)
 
     def close(self) -> None:
         """At the run's end. An srun that has lost a node would wait for it for half a minute."""
@@ -96,9 +111,8 @@ class Launcher:
             groups.setdefault((tries, (state.job_of(part), part.job, node)[tries]), []).append(node)
         return groups.values()
 
-    def _start(self, state: RunState, nodes: list[str]) -> subprocess.Popen[bytes]:
+    def _start(self, state: RunState, nodes: Iterable[str], command: list[str]) -> subprocess.Popen[bytes]:
         parts = state.step_parts(dict.fromkeys(nodes, 1))
-        command = [*runtime.command(), "agent", self._folder.path, str(state.incarnation)]
         environment = steps.srun_environment(os.environ, state.het_size_of(parts[0]))
         with open(self._folder.log, "ab") as log:
             srun = subprocess.Popen(

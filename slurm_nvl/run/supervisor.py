@@ -29,6 +29,7 @@ from slurm_nvl.run.watchdog import Watchdog
 _TURN_SECONDS = 0.25
 _RECONNECT_SECONDS = 3.0  # if slurmctld was out of reach, the fault may have been in our own link
 _SWAP_ECHO_SECONDS = 60.0  # a script that fails this soon after a hot swap may have failed of it
+_REGISTRATION_SECONDS = 60.0  # for the nodes to answer a new slurmctld
 _TIDY_DELAY_SECONDS = 1.0  # the script's first step gets slurmctld to itself
 
 
@@ -180,6 +181,11 @@ class Supervisor:
     def _settle(self, presence: Mapping[str, Presence]) -> bool:
         before = self._books.state
         if before.settled or not all_clear(before, presence, self._patience):
+            return False
+        is_young = (
+            before.members and time.time() - self._view.controller_start(before) < _REGISTRATION_SECONDS
+        )
+        if is_young and not self.launcher.takes_steps(before):
             return False
         state = recovery.settle(before, self._view.held, time.time())
         seconds = round(self._hub.now - (self._hub.now if self._disturbed is None else self._disturbed), 2)

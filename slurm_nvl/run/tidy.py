@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from slurm_nvl.slurm import allocation
 from slurm_nvl.slurm.allocation import Component
 from slurm_nvl.slurm.command import SlurmDownError, SlurmError
 
-# Slurm requeues a whole het job for any dead node once one of its components has only one.
+# When any node of a het job goes DOWN, Slurm requeues each component that has only one.
 _FEWEST_NODES = 2
 _RETRY_SECONDS = 5.0
 
@@ -39,7 +40,8 @@ def surplus(state: RunState, component: Component, busy: Container[str]) -> Surp
         return Surplus(component, nodes, nodes)
     # The batch host must stay; where others must, let it be healthy ones, which keep the job alive.
     others = sorted((node for node in nodes if node != component.batch_host), key=state.failed.__contains__)
-    short = max(0, _FEWEST_NODES - (len(component.nodes) - len(others)))
+    fewest = _FEWEST_NODES if needed or component.job == state.job else 1
+    short = max(0, fewest - (len(component.nodes) - len(others)))
     return Surplus(component, nodes, tuple(others[short:]))
 
 
@@ -55,6 +57,10 @@ def _joined(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
     return tuple(sorted({*old, *new}, key=hostlist.natural_key))
 
 
+def _waits_alone(component: Component) -> bool:
+    return bool(component.het_group) and component.state == "PENDING"
+
+
 class Tidier:
     def __init__(self, view: View, anchored: bool, tell: Callable[[News], None]) -> None:
         self._view = view
@@ -65,7 +71,8 @@ class Tidier:
         self._held: set[str] = set()  # said to stay held
 
     def review(self, state: RunState, busy: frozenset[str]) -> None:
-        wish = (state.failed, state.in_service, busy)
+        waiting = [part.job for part in self._view.components.values() if _waits_alone(part)]
+        wish = (state.failed, state.in_service, busy, waiting)
         if not state.failed or wish == self._done or time.monotonic() < self._not_before:
             return
         self._not_before = time.monotonic() + _RETRY_SECONDS
@@ -75,7 +82,10 @@ class Tidier:
         try:
             for component in self._view.components.values():
                 is_anchor = self._anchored and component.job == state.job
-                if component.alive and component.job not in awaited and not is_anchor:
+                if _waits_alone(component):
+                    with contextlib.suppress(SlurmError):
+                        allocation.park(component)
+                elif component.alive and component.job not in awaited and not is_anchor:
                     self._report(state, component, busy)
                     self._shed(surplus(state, component, busy))
         except SlurmDownError:
@@ -111,6 +121,8 @@ class Tidier:
             if len(shed) == len(component.nodes):
                 allocation.cancel([component.job])
             elif shed and allocation.can_shrink(component):
+                if len(component.nodes) - len(shed) < _FEWEST_NODES:
+                    allocation.allow_requeue(component)
                 allocation.shrink(component, (node for node in component.nodes if node not in shed))
             else:
                 shed = ()

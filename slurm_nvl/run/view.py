@@ -12,7 +12,6 @@ from slurm_nvl.slurm.command import SlurmError
 
 _POLLS_FOR_EACH_LOOK = 12  # nothing announces a new time limit
 _ECHO_SECONDS = 30.0  # a script that fails this soon after an outage may have failed of it
-_REGISTRATION_SECONDS = 5.0  # a new slurmctld refuses steps on nodes that have not yet registered
 
 
 class View:
@@ -24,6 +23,7 @@ class View:
         self._asked = self._outage = float("-inf")
         self._looked = time.monotonic()
         self._excused_start = 0
+        self._ended: set[int] = set()  # followers that need no more asking about
 
     @property
     def since_outage(self) -> float:
@@ -33,17 +33,20 @@ class View:
     def held(self) -> set[str]:
         return {node for part in self.components.values() if part.alive for node in part.nodes}
 
-    def had_outage(self, state: RunState) -> bool:
-        """Whether slurmctld was away or started afresh just now. True once for each outage."""
+    def controller_start(self, state: RunState) -> int:
+        """When slurmctld started afresh, if it has since the run began; else 0."""
         try:
             started = allocation.controller_start(allocation.site_settings())
         except SlurmError:
-            started = int(time.time())
-        is_new = started > max(self._excused_start, allocation.controller_start(state.site))
-        age = time.time() - started
-        if not (self.since_outage < _ECHO_SECONDS or (is_new and age < _ECHO_SECONDS)):
+            return int(time.time())
+        return started if started > allocation.controller_start(state.site) else 0
+
+    def had_outage(self, state: RunState) -> bool:
+        """Whether slurmctld was away or started afresh just now. True once for each outage."""
+        started = self.controller_start(state)
+        is_recent = started > max(self._excused_start, time.time() - _ECHO_SECONDS)
+        if not is_recent and self.since_outage > _ECHO_SECONDS:
             return False
-        time.sleep(max(0.0, _REGISTRATION_SECONDS - age))
         self._outage, self._excused_start = float("-inf"), started
         return True
 
@@ -60,7 +63,10 @@ class View:
         was_reachable = self.reachable
         try:
             if with_jobs:
-                self.components = allocation.components([state.job, *state.followers])
+                followers = [job for job in state.followers if job not in self._ended]
+                self.components = allocation.components([state.job, *followers])
+                known = ((job, self.components.get(job)) for job in followers)
+                self._ended |= {job for job, it in known if not it or not (it.alive or it.state == "PENDING")}
                 self._looked = time.monotonic()
             self.nodes = cluster.nodes(state.in_service) if state.in_service else {}
             self.reachable = True

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,12 +13,34 @@ from slurm_nvl.slurm import cluster
 from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.command import SlurmError, run, table
 
-_COLUMNS = ("JobID", "HetJobOffset", "State", "NodeList", "RestartCnt", "EndTime", "BatchHost", "Comment")
+_COLUMNS = (
+    "JobID",
+    "HetJobOffset",
+    "State",
+    "NodeList",
+    "RestartCnt",
+    "EndTime",
+    "BatchHost",
+    "Comment",
+    "EligibleTime",
+)
 _OWNERSHIP = {"Account": "account", "QOS": "qos"}
-_SITE_SETTINGS = ("KillOnBadExit", "WaitTime", "MpiDefault", "PluginDir", "SchedulerParameters", "BOOT_TIME")
+_SITE_SETTINGS = (
+    "KillOnBadExit",
+    "WaitTime",
+    "MpiDefault",
+    "PluginDir",
+    "SchedulerParameters",
+    "BOOT_TIME",
+    "SLURM_VERSION",
+)
 _ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
+_ALREADY_PENDING = "Job is pending execution"
+_PARKED_SECONDS = 300 * 86400
+_REQUEUE_DELAY_SECONDS = 3
 _UNKNOWN_JOB = "Invalid job id"
 _NAMES_EACH_COMPONENT = Release(26, 5)
+_FORGETS_ENDED_COMPONENTS = Release(26, 5)
 
 
 @dataclass(frozen=True)
@@ -31,6 +55,7 @@ class Component:
     end_time: int = 0  # 0 without a time limit
     batch_host: str = ""
     comment: str = ""
+    eligible_time: int = 0
 
     @property
     def alive(self) -> bool:
@@ -56,6 +81,7 @@ def components(jobs: Iterable[int]) -> dict[int, Component]:
             end_time=int(row["EndTime"]) if row["EndTime"].isdigit() else 0,
             batch_host=row["BatchHost"],
             comment=row["Comment"],
+            eligible_time=int(row["EligibleTime"]) if row["EligibleTime"].isdigit() else 0,
         )
         for row in rows
     }
@@ -113,11 +139,42 @@ def set_end_time(job: int, moment: int) -> None:
 
 
 def can_cancel_alone(component: Component, site: Mapping[str, str]) -> bool:
-    """Cancelling the first component cancels them all, and at some sites so does cancelling any."""
-    whole = any(
-        word in site.get("SchedulerParameters", "").lower() for word in ("whole_hetjob", "whole_pack")
-    )
-    return component.het_group is None or (component.het_group > 0 and not whole)
+    """Whether the rest of the job, and slurmctld, would survive it.
+
+    Cancelling the first component cancels them all, and with whole_hetjob so does cancelling any.
+    From 26.05, slurmctld does not restore an ended component's node bitmap when it restarts or is
+    reconfigured, and then crashes at the job's next srun.
+    """
+    if component.het_group is None:
+        return True
+    whole = re.search("whole_(hetjob|pack)", site.get("SchedulerParameters", ""), re.IGNORECASE)
+    is_safe = "SLURM_VERSION" in site and Release.parse(site["SLURM_VERSION"]) < _FORGETS_ENDED_COMPONENTS
+    return component.het_group > 0 and is_safe and not whole
+
+
+def allow_requeue(component: Component) -> None:
+    """When a component loses its last node, Slurm requeues it alone if it may, and else ends it."""
+    _update(_alone(component), "requeue=1")
+
+
+def park(component: Component) -> None:
+    """Keep backfill from saving a rack for a component that waits alone, and so can never start."""
+    _update(_alone(component), f"starttime=now+{_PARKED_SECONDS}")
+
+
+def reunite(parts: Mapping[int, Component], job: int, incarnation: int) -> None:
+    """Slurm may have requeued or ended only the first component. Make the others share its fate."""
+    leader = parts.get(job)
+    others = [part for part in parts.values() if part.het_group]
+    if leader is None or leader.alive:
+        return
+    if leader.restarts == incarnation:
+        if any(part.alive or part.state == "PENDING" for part in others):
+            cancel([job])
+    elif any(part.alive for part in others):
+        requeue(job)
+    elif any(part.eligible_time > time.time() + _PARKED_SECONDS / 2 for part in others):
+        _update(str(job), f"starttime=now+{_REQUEUE_DELAY_SECONDS}")
 
 
 def can_shrink(component: Component) -> bool:
@@ -139,10 +196,14 @@ def cancel(jobs: Iterable[int]) -> None:
         run(["scancel", "--quiet", *ids])
 
 
-def requeue(job: int, delay_seconds: int) -> None:
-    run(["scontrol", "requeue", str(job)])
+def requeue(job: int) -> None:
+    try:
+        run(["scontrol", "requeue", str(job)])
+    except SlurmError as error:
+        if _ALREADY_PENDING not in str(error):  # said of one component, while the others are requeued
+            raise
     # Slurm would wait two minutes. A time that is past when the nodes are done is reset to that.
-    _update(str(job), f"starttime=now+{delay_seconds}")
+    _update(str(job), f"starttime=now+{_REQUEUE_DELAY_SECONDS}")
 
 
 def _alone(component: Component) -> str:

@@ -24,7 +24,7 @@ _OF_THE_JOB = names("""
 # Whose job it is. An anchor needs these too.
 _OF_THE_OWNER = names("account extra gid mcs-label nice priority propagate qos uid wckey")
 
-# Two nodes, because Slurm requeues a whole heterogeneous job for any dead node if a component has only one.
+# Two nodes, because Slurm requeues a component of one node when any node of its job goes DOWN.
 _ANCHOR = (Option("nodes", "2"), Option("ntasks-per-node", "1"), Option("no-kill"))
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "contrib"))
 from lab import Lab, Settings, wait_for
 
-from tests.cluster.runs import Run, drain
+from tests.cluster.runs import Run, drain, set_down
 
 PARTITIONS = {"ours": "r[1-4]n[01-18]", "stock1": "r[5-6]n[01-18]", "stock2": "r[7-8]n[01-18]"}
 SLURM_CONF = (
@@ -43,10 +43,6 @@ def measure(folder, fault, tasks, timeout=60):
     wait_for(lambda: len(times(folder, "tasks")) >= before + tasks, "the tasks", timeout)
     script = times(folder, "script")[scripts:]
     return script[0] - began if script else None, max(times(folder, "tasks")) - began
-
-
-def set_down(lab, node):
-    lab.run(["scontrol", "update", f"nodename={node}", "state=down", "reason=benchmark"], user="root")
 
 
 def restore(lab, nodes):

@@ -43,7 +43,7 @@ class Chaos:
         if "slurmctld restart" in kinds:
             self.lab.stop_controller()
             self.lab.start_controller()
-        wait_for(self._all_recovered, f"recovery from {kinds} on {self._broken}", timeout=90)
+        wait_for(self._all_recovered, f"recovery from {kinds} on {self._broken}", timeout=60)
         for run, ranks in before.items():
             if run.state.attempt == ranks[0].attempt:
                 assert {rank for rank in ranks if rank.node in run.state.members} <= set(run.ranks())
@@ -69,8 +69,7 @@ class Chaos:
         nodes = [self._random.choice(part.nodes)]
         if kind == "rack loss":
             # Slurm itself requeues a job whose first component is lost whole; an anchor is the remedy.
-            firsts = {rack_of(other.state.batch_host) for other in self.runs}
-            racks = [other.rack for other in run.state.slices if other.rack not in firsts]
+            racks = [other.rack for other in run.state.slices if other.rack not in self._first_racks()]
             kind, nodes = (kind, self.lab.racks[racks[0]]) if racks else ("crash", nodes)
         nodes = [] if kind == "slurmctld restart" else [node for node in nodes if node not in self._broken]
         if nodes:
@@ -80,6 +79,9 @@ class Chaos:
             self._broken[node] = kind
         self.faults[kind] += bool(nodes) or kind == "slurmctld restart"
         return kind
+
+    def _first_racks(self):
+        return {rack_of(run.state.batch_host) for run in self.runs}
 
     def _all_recovered(self):
         everyone = living_ranks(self.lab)
@@ -105,14 +107,16 @@ class Chaos:
         return done
 
     def _mend(self):
-        """Do an admin's work: reboot and resume what no job holds any more."""
+        """Do an admin's work: reboot and resume what has crashed, or what no job holds any more."""
         lab, held = self.lab, self.runs[0].held()
         for node in [node for node, kind in self._broken.items() if kind == "partition" and node in held]:
             lab.heal(node)
             self._broken[node] = "healed"
         states = lab.node_states()
         stuck = {node for node, state in states.items() if state.startswith(("comp", "drain", "down"))}
-        if nodes := sorted((self._broken.keys() | stuck) - held):
+        crashed = {node for node, kind in self._broken.items() if kind in ("crash", "rack loss")}
+        crashed = {node for node in crashed if rack_of(node) not in self._first_racks()}
+        if nodes := sorted((self._broken.keys() | stuck) - held | crashed):
             update = ["scontrol", "update", f"nodename={','.join(nodes)}"]
             for node in nodes:
                 lab.crash(node)

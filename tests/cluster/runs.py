@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,10 +94,11 @@ class Run:
 
         def complete():
             state = self.folder.state_if_any() if os.path.isdir(self.folder.path) else None
-            assert not (state and state.phase == "ended"), "the run has ended"
-            if state and state.phase == "requeued":
+            if state and state.over:
+                assert self.events("requeue"), "the run has ended"
                 # Backfill sleeps until some job changes, which in a lab takes up to a minute.
-                self.lab.run(["scontrol", "release", self.job], check=False)
+                if self.slurm("Reason")[0] == ("BeginTime",) and self._is_eligible():
+                    self.lab.run(["scontrol", "release", self.job], check=False)
             if not (state and state.settled and state.attempt >= attempt) or set(without) & set(
                 state.members
             ):
@@ -105,13 +107,24 @@ class Run:
             wanted = [(node, state.attempt) for node in state.members for _ in range(tasks_per_node)]
             return ranks if [(rank.node, rank.attempt) for rank in ranks] == wanted else None
 
-        return wait_for(complete, f"attempt {attempt} to run", timeout)
+        try:
+            return wait_for(complete, f"attempt {attempt} to run", timeout)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}: {self.slurm('JobID', 'State', 'Reason', 'EligibleTime')}") from None
+
+    def _is_eligible(self):
+        return all(
+            moment.isdigit() and int(moment) <= time.time() for (moment,) in self.slurm("EligibleTime")
+        )
 
     def slurm(self, *columns, job=None):
         """What squeue says of each component."""
         layout = ",".join(f"{column}:0|" for column in columns)
         argv = ["squeue", "-h", "--states=all", "-j", job or self.job, "-O", layout]
-        return [tuple(line.split("|")[:-1]) for line in self.lab.run(argv).stdout.splitlines()]
+        return [
+            tuple(line.split("|")[:-1])
+            for line in self.lab.run(argv, env={"SLURM_TIME_FORMAT": "%s"}).stdout.splitlines()
+        ]
 
     def held(self):
         """The nodes of all running jobs."""
@@ -162,3 +175,8 @@ def rack_of(node):
 
 def drain(lab, nodes, reason="maintenance"):
     lab.run(["scontrol", "update", f"nodename={nodes}", "state=drain", f"reason={reason}"], user="root")
+
+
+def set_down(lab, nodes):
+    """As Slurm does by itself after SlurmdTimeout."""
+    lab.run(["scontrol", "update", f"nodename={nodes}", "state=down", "reason=gone"], user="root")

@@ -2,7 +2,7 @@
 
 from lab import wait_for
 
-from tests.cluster.runs import QUICK, TWO_SLICES, Run, drain, script
+from tests.cluster.runs import QUICK, TWO_SLICES, Run, drain, script, set_down
 
 
 def pids_of_role(lab, role):
@@ -20,8 +20,7 @@ def test_another_node_takes_over_from_a_crashed_batch_host(cluster, workdir):
     assert run.starts()[-1][:2] == (1, ranks[0].node)
     assert len(run.events("takeover")) == 1
     assert run.slurm("State", "RestartCnt") == [("RUNNING", "0")] * 2
-    # As Slurm does by itself after SlurmdTimeout.
-    cluster.run(["scontrol", "update", f"nodename={head}", "state=down", "reason=gone"], user="root")
+    set_down(cluster, head)
     assert run.finish()[1] == "5:0"
     run.wait_until_nothing_is_left()
 

@@ -6,7 +6,7 @@ import pytest
 from lab import wait_for
 
 from slurm_nvl import membership
-from tests.cluster.runs import QUICK, RANK, TWO_SLICES, Run, drain, rack_of, script
+from tests.cluster.runs import QUICK, RANK, TWO_SLICES, Run, drain, rack_of, script, set_down
 
 HOT = (*TWO_SLICES, "--recovery=hot")
 ANCHORED = {"anchor_partition": "cpu"}
@@ -14,6 +14,12 @@ ANCHORED = {"anchor_partition": "cpu"}
 
 def survivors(before, after):
     return [rank for rank in before if rank in after]
+
+
+def wait_until_released(run, old, release):
+    """On 26.05 a component is not cancelled but shrunk, and keeps its first node."""
+    kept = set() if release == "24.11" else {old.nodes[0]}
+    wait_for(lambda: set(old.nodes) & run.held() == kept, "the old rack to be released")
 
 
 def test_a_hot_swap_touches_no_other_process(cluster, workdir):
@@ -79,7 +85,7 @@ def test_the_loss_of_rank_0s_node_restarts_a_hot_run(cluster, workdir):
     run.wait_until_nothing_is_left()
 
 
-def test_a_lost_rack_moves_its_slice_and_the_follower_can_move_again(cluster, workdir):
+def test_a_lost_rack_moves_its_slice_and_the_follower_can_move_again(cluster, workdir, release):
     run = Run(cluster, workdir, *HOT, "--time=30", "--account=physics")
     before = run.wait_until_running()
     old = run.state.slices[1]
@@ -95,10 +101,16 @@ def test_a_lost_rack_moves_its_slice_and_the_follower_can_move_again(cluster, wo
     assert len(moved.spares) == 2
     ((account, end),) = run.slurm("Account", "EndTime", job=moved.job)
     assert (account, end) == run.slurm("Account", "EndTime", "JobID")[-1][:2]
-    wait_for(lambda: not set(old.nodes) & run.held(), "the old rack to be released")
+    wait_until_released(run, old, release)
     status = json.loads(run.nvl("status", str(moved.job), "--json").stdout)
     assert (status["job"], status["slices"][1]["follower"]) == (run.job, True)
 
+    set_down(cluster, ",".join(old.nodes))
+    cluster.stop_controller()
+    cluster.start_controller()
+    # After a restart, an ended component would make 26.05's slurmctld crash at this swap's srun.
+    cluster.gpu_fault(before[1].node)
+    before = run.wait_until_running(without=[before[1].node])
     cluster.gpu_fault(moved.active[1])
     run.wait_until_running(without=[moved.active[1]])
     assert run.state.slices[1].job == moved.job
@@ -107,10 +119,29 @@ def test_a_lost_rack_moves_its_slice_and_the_follower_can_move_again(cluster, wo
     last = run.wait_until_running(without=moved.nodes)
 
     assert last[:4] == before[:4]
-    assert len(run.events("swap")) == 1
+    assert len(run.events("swap")) == 2
     wait_for(lambda: not set(moved.nodes) & run.held(), "the first follower to end")
     assert run.finish()[1] == "0:0"
-    wait_for(lambda: not run.held(), "the second follower to end")
+    unfinished = ["squeue", "--noheader", "--states=pending,running"]
+    wait_for(lambda: not cluster.run(unfinished).stdout, "every component and follower to end")
+
+
+def test_when_slurm_requeues_the_first_component_alone_the_others_go_with_it(cluster, workdir):
+    run = Run(cluster, workdir)
+    run.wait_until_running()
+    first = run.state.slices[0]
+    for node in first.nodes:
+        cluster.gpu_fault(node, "fabric")
+    ranks = run.wait_until_running(attempt=1, without=first.nodes)
+    wait_for(lambda: run.folder.newest_claim().node == ranks[0].node, "the supervisor to join the script")
+
+    for node in first.nodes:
+        cluster.crash(node)
+    set_down(cluster, ",".join(first.nodes))
+
+    run.wait_for_event("requeue")
+    run.wait_until_running(attempt=2)
+    assert (run.state.incarnation, run.state.followers) == (1, ())
 
 
 def test_a_follower_does_not_outlive_a_killed_supervisor(cluster, workdir):
@@ -139,7 +170,6 @@ def test_a_slice_that_gets_no_rack_in_time_requeues_the_job(cluster, workdir):
     assert len(run.wait_until_running(attempt=1)) == 12
 
 
-@pytest.mark.slurm("24.11")  # Debian's 26.05 has no PMIx plugin
 def test_a_run_with_mpi_steps_is_requeued_instead_of_moved(cluster, workdir):
     run = Run(cluster, workdir, *HOT, "--spares=0", text=script("--mpi=pmi2"))
     drain(cluster, run.wait_until_running()[5].node, "nvl: Xid 79")
@@ -149,7 +179,7 @@ def test_a_run_with_mpi_steps_is_requeued_instead_of_moved(cluster, workdir):
 
 
 @pytest.mark.lab(cpu_nodes=2)
-def test_with_an_anchor_the_first_slices_rack_is_released_too(cluster, workdir):
+def test_with_an_anchor_the_first_slices_rack_is_released_too(cluster, workdir, release):
     run = Run(cluster, workdir, submit_settings=ANCHORED, text=script(after="exit 4"))
     run.wait_until_running()
     old = run.state.slices[0]
@@ -159,6 +189,6 @@ def test_with_an_anchor_the_first_slices_rack_is_released_too(cluster, workdir):
     ranks = run.wait_until_running(attempt=1, without=old.nodes)
 
     assert run.starts()[-1][1] == ranks[0].node
-    wait_for(lambda: not set(old.nodes) & run.held(), "the old rack to be released")
+    wait_until_released(run, old, release)
     assert run.finish()[1] == "4:0"
     run.wait_until_nothing_is_left()

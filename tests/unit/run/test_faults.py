@@ -80,12 +80,19 @@ def test_the_batch_host_and_a_second_node_are_never_shed():
     assert set(FIRST.nodes) - set(tidy.surplus(moved, FIRST, ()).sheddable) == {"a1", "a4"}
 
 
-def test_a_moved_slices_component_goes_whole_unless_that_would_cancel_the_job():
-    state = after("silent", "b1", "b2", "b3")
-    assert tidy.surplus(state, SECOND, ()).sheddable == SECOND.nodes
+@pytest.mark.parametrize(
+    ("site", "kept"),
+    [
+        ({"SLURM_VERSION": "24.11.5"}, set()),
+        ({"SLURM_VERSION": "24.11.5", "SchedulerParameters": "bf_continue,whole_hetjob"}, {"b1"}),
+        ({"SLURM_VERSION": "26.05.5"}, {"b1"}),
+        ({}, {"b1"}),
+    ],
+)
+def test_a_moved_slices_component_goes_whole_only_where_that_is_safe(site, kept):
+    state = replace(after("silent", "b1", "b2", "b3"), site=site)
+    assert set(SECOND.nodes) - set(tidy.surplus(state, SECOND, ()).sheddable) == kept
     assert "b4" not in tidy.surplus(state, SECOND, {"b4"}).sheddable
-    cautious = replace(state, site={"SchedulerParameters": "bf_continue,whole_hetjob"})
-    assert len(tidy.surplus(cautious, SECOND, ()).sheddable) == 3
 
 
 def test_a_live_batch_host_is_never_reported_as_released():
