@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import click
 
-from slurm_nvl.cli.output import json_option, print_json, warn
+from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.defrag import audit, journal, settings, words
-from slurm_nvl.files import write_atomically
 from slurm_nvl.model.events import Event
 
 
@@ -101,7 +100,7 @@ def snapshot(output: str | None, as_json: bool) -> None:
 
     text = snapshot_file.dump(live.observe().snapshot, as_json or (output or "").endswith(".json"))
     if output:
-        write_atomically(output, text)
+        save(output, text)
     else:
         print(text, end="")
 

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 import click
 
 from slurm_nvl.cli.marks import MARKS, legend, paint
-from slurm_nvl.cli.output import json_option, print_json, warn
+from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.defrag import audit, journal, live, words
 from slurm_nvl.defrag.metrics import collect, exposition
 from slurm_nvl.defrag.overview import STATES, Overview, overview
-from slurm_nvl.files import write_atomically
 from slurm_nvl.settings import load_section
 from slurm_nvl.slurm.command import SlurmDownError
 from slurm_nvl.submit.wishes import SubmitSettings
@@ -80,7 +79,7 @@ def metrics(output: str | None, as_json: bool) -> None:
     defrag = audit.read(folder), journal.is_paused(folder), journal.last_written(folder)
     figures = collect(_overview(cluster, None), *defrag, cluster.look.now)
     if output:
-        write_atomically(output, exposition(figures))
+        save(output, exposition(figures))
     if as_json:
         print_json({name: [labels | {"value": n} for labels, n in samples] for name, _, samples in figures})
     elif not output:

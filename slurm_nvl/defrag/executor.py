@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from slurm_nvl import notify
 from slurm_nvl.defrag import audit, journal, steps, words
 from slurm_nvl.defrag.eligibility import NOTE_PREFIX, RESERVATION_PREFIX, reservation_name
 from slurm_nvl.defrag.jobs import Job
@@ -30,6 +31,7 @@ class Executor:
     def record(self, job: int, kind: str, message: str, **details: Any) -> None:
         event = Event(time.time(), job, kind, message, details)
         audit.append(self.settings.state_dir, event)
+        notify.send(self.settings.notify_command, "defrag", event.to_dict())
         self._report(event)
 
     def save(self) -> None:

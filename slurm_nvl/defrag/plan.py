@@ -15,7 +15,7 @@ Verdict = Literal[
     "impossible",  # proven: no choice of victims works
     "too_costly",  # the cheapest plan breaks a cap
     "gave_up",  # time ran out with neither a plan nor a proof that there is none
-    "not_examined",  # too far down the queue
+    "not_examined",  # too far down the queue for this pass
 ]
 
 
@@ -31,6 +31,7 @@ class Limits:
     max_hold_seconds: float = 86400  # how far ahead racks are reserved for a starved job
     queue_depth: int = 50  # blocked jobs that one pass tries to plan for
     solver_seconds: float = 8  # for one pass
+    further_seconds: float = 0.6  # of those, after the pass's first plan; the next pass goes on from there
 
 
 @dataclass(frozen=True)

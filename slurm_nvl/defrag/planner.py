@@ -46,11 +46,16 @@ def why_fixed(victim: RunningJob, job: PendingJob, limits: Limits) -> str:
     return ""
 
 
+def _left_for_later(job: PendingJob) -> Skip:
+    return Skip(job.id, "not_examined", "is left for a later pass, when the jobs ahead have been served")
+
+
 class _Planner:
     def __init__(self, snapshot: Snapshot, limits: Limits) -> None:
         self.limits = limits
         self.floor = Floor(snapshot)
         self.deadline = time.monotonic() + limits.solver_seconds
+        self.hurried = False  # the pass has a plan, so a hard case can wait for the next
         self.depth = limits.queue_depth
         self.at_head = True
         budget = limits.budget_gpu_hours
@@ -103,6 +108,8 @@ class _Planner:
         if self.depth == 0:
             depth = words.count(self.limits.queue_depth, "blocked job")
             return Skip(job.id, "not_examined", f"is behind the {depth} that one pass examines")
+        if self.hurried and time.monotonic() >= self.deadline:
+            return _left_for_later(job)
         self.depth -= 1
         wait, _ = natural_start(self.floor, job)
         if wait <= (0 if job.urgent else self.limits.soon_seconds):
@@ -122,10 +129,14 @@ class _Planner:
             now = time.monotonic()
             choice, finished = cheapest(problem, spares, now + (self.deadline - now) * share)
             proven &= finished
+            if self.hurried and not finished:
+                return _left_for_later(job)
             if choice:
                 cost = sum(self.floor.jobs[victim].cost_gpu_hours for victim in choice.victims)
                 if cost <= min(worth, self.budget):
                     self.budget -= cost
+                    self.deadline = min(self.deadline, time.monotonic() + self.limits.further_seconds)
+                    self.hurried = True
                     return self._adopt(problem, choice, proven, all_spares=spares == job.spares)
                 least_cost = min(least_cost, cost)
         if not proven:

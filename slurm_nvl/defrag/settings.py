@@ -15,6 +15,7 @@ from slurm_nvl.settings import load_section
 class DefragSettings(Limits):
     state_dir: str = "/var/lib/nvl/defrag"  # the journal, the audit log and the pause switch
     observe_only: bool = False
+    notify_command: tuple[str, ...] = ()  # gets each record of the audit log as JSON
     preemptible_qos: tuple[str, ...] = ()
     preemptible_partitions: tuple[str, ...] = ()
     cancel_interactive: bool = False  # Slurm cannot requeue an interactive job, only cancel it

@@ -1,6 +1,9 @@
 import itertools
+import json
+import threading
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +26,7 @@ class Site:
         self.settings = DefragSettings(state_dir=str(folder), poll_seconds=30, start_seconds=120, **settings)
         folder.mkdir(exist_ok=True)
         monkeypatch.setattr(time, "time", lambda: slurm.now)
-        monkeypatch.setattr(time, "sleep", slurm.sleep)
+        monkeypatch.setattr(daemon, "time", SimpleNamespace(time=time.time, sleep=slurm.sleep))
         monkeypatch.setattr(
             reading, "read", lambda _: reading.Reading(reading.look(slurm), RACKS, PARTITIONS)
         )
@@ -229,6 +232,18 @@ def test_a_stray_reservation_goes_unless_its_job_still_waits(make):
     site.run()
     assert set(site.slurm.reserved) == {"nvl-defrag-9", "maintenance"}
     assert site.called("requeue") == []
+
+
+def test_the_sites_hook_hears_of_every_action(make, tmp_path):
+    heard = tmp_path / "heard"
+    site = make(notify_command=("sh", "-c", 'cat >>"$0"', str(heard)))
+    before = set(threading.enumerate())
+    site.run()
+    for hook in set(threading.enumerate()) - before:
+        hook.join()
+    events = sorted(map(json.loads, heard.read_text().splitlines()), key=lambda event: event["kind"])
+    log = sorted(audit.read(site.settings.state_dir), key=lambda event: event.kind)
+    assert len(log) == 6 and events == [{"source": "defrag", **event.to_dict()} for event in log]
 
 
 def test_a_folder_that_others_can_write_is_refused(tmp_path):

@@ -79,7 +79,9 @@ def test_a_plan_found_as_time_runs_out_is_marked_unproven(monkeypatch):
 
 def test_later_jobs_get_what_earlier_plans_leave():
     running = job(1, "r1n1", 10), job(2, "r2n1", 20), job(3, "r3n1", 30)
-    outcome = plan(cluster(*running, pending=tuple(PendingJob(id, (6,)) for id in (9, 8, 7))))
+    state = cluster(*running, pending=tuple(PendingJob(id, (6,)) for id in (9, 8, 7)))
+    assert [skip.verdict for skip in plan(state, Limits(further_seconds=0)).skipped] == ["not_examined"] * 2
+    outcome = plan(state, Limits(further_seconds=8))
     assert [found.job for found in outcome.plans] == [9, 8]
     assert not set(outcome.plans[0].nodes) & set(outcome.plans[1].nodes)
     assert [(skip.job, skip.verdict) for skip in outcome.skipped] == [(7, "capacity")]
