@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from slurm_nvl.model import hostlist
@@ -55,6 +55,7 @@ _NUMBER_COLUMNS = {
 _OTHER_COLUMNS = ("ArrayJobId", "ArrayTaskId", "BatchFlag", "Requeue", "TimeLimit")
 _SEGMENT_COLUMN = "SegmentSize"
 _FIRST_TASK = re.compile(r"[0-9]+")
+_SEVERAL_TASKS = re.compile(r"[0-9]+[-,]")
 _RESERVATION = re.compile(
     r"^ReservationName=(.+?) StartTime=([0-9]+) EndTime=(\S+) Duration=\S+ Nodes=(\S*)", re.MULTILINE
 )
@@ -79,13 +80,24 @@ class Backend:
         """The named jobs, or all, in the order of their ids. `ended` adds those that have lately ended."""
         columns = [*_TEXT_COLUMNS.values(), *_NUMBER_COLUMNS.values(), *_OTHER_COLUMNS]
         columns += [_SEGMENT_COLUMN] * self._tells_segments
-        chosen = [f"--jobs={','.join(refs)}"] * bool(refs) + ["--states=all"] * ended
-        try:
-            rows = table(["squeue", "--all", "--local", *chosen], columns)
-        except SlurmError as error:
-            if "Invalid job id" not in str(error):
-                raise
-            return []
+        rows = _squeue(columns, refs, *["--states=all"] * ended)
+        # squeue folds a requeued task into its array's waiting record. Its --array undoes that, but
+        # prints a row for every task, so it is first asked only which records there are.
+        folded = [
+            row for row in rows if row["State"] == "PENDING" and _SEVERAL_TASKS.match(row["ArrayTaskId"])
+        ]
+        if arrays := {row["ArrayJobId"] for row in folded}:
+            tasks = _squeue(
+                ("JobId", "ArrayJobId", "ArrayTaskId"), refs or arrays, "--array", "--states=pending"
+            )
+            firsts = {
+                row["JobId"]: f"{row['ArrayJobId']}_{row['ArrayTaskId']}"
+                for row in reversed(tasks)
+                if row["ArrayJobId"] in arrays
+            }
+            if len(firsts) > len(folded):
+                unfolded = _squeue(columns, firsts.values(), "--array")
+                rows = list({row["JobId"]: row for row in rows + unfolded}.values())
         return sorted(map(_job, rows), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
@@ -147,9 +159,9 @@ class Backend:
 
 def connect() -> Backend:
     if load_section("slurm", SlurmSettings).backend == "pyslurm":
-        from slurm_nvl.slurm.pyslurm_backend import PyslurmBackend
+        from slurm_nvl.slurm.pyslurm_backend import shared_backend
 
-        return PyslurmBackend()
+        return shared_backend()
     return Backend()
 
 
@@ -158,6 +170,16 @@ def parse_reservations(text: str) -> list[Reservation]:
         Reservation(name, "" if nodes == "(null)" else nodes, int(start), _number(end) or _FOREVER)
         for name, start, end, nodes in _RESERVATION.findall(text)
     ]
+
+
+def _squeue(columns: Sequence[str], refs: Collection[str], *options: str) -> list[dict[str, str]]:
+    chosen = [f"--jobs={','.join(refs)}"] * bool(refs)
+    try:
+        return table(["squeue", "--all", "--local", *chosen, *options], columns)
+    except SlurmError as error:
+        if "Invalid job id" not in str(error):
+            raise
+        return []
 
 
 def _job(row: Mapping[str, str]) -> JobRecord:

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 from slurm_nvl.model import hostlist
@@ -125,6 +125,12 @@ class PyslurmBackend(Backend):
             self._worker.stop()
         self._worker = None
         return SlurmDownError(f"Slurm is down or busy: {symptom}.\nTry again when `scontrol ping` says UP.")
+
+
+@cache
+def shared_backend() -> PyslurmBackend:
+    """One worker and one warning for a process, though `--watch` connects at every refresh."""
+    return PyslurmBackend()
 
 
 class _EndedError(Exception):

@@ -1,4 +1,4 @@
-"""pyslurm's objects as our records. It takes Slurm's texts apart, and gives None for "", 0 and "None"."""
+"""pyslurm's objects as our records. It takes Slurm's texts apart, and gives None for "" and most zeros."""
 
 from __future__ import annotations
 

@@ -78,6 +78,7 @@ def test_the_setting_chooses_and_commands_are_the_default(tmp_path, monkeypatch)
     monkeypatch.setenv("NVL_CONFIG", str(tmp_path / "nvl.yaml"))
     assert chosen("") is Backend
     assert chosen("slurm: {backend: pyslurm}") is PyslurmBackend
+    assert connect() is connect()
     with pytest.raises(NvlError, match=r"slurm\.backend must be commands or pyslurm"):
         chosen("slurm: {backend: rest}")
 
