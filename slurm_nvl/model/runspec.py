@@ -35,6 +35,7 @@ class RunSettings:
     poll_seconds: float = 5.0  # between questions to slurmctld
     start_seconds: float = 120.0  # how long a node's agent may take to start, prolog included
     move_wait_seconds: float = 300.0  # how long a slice waits for another rack; 0 turns moves off
+    requeue_delay_seconds: float = 15.0  # must cover the epilog, or Slurm makes it two minutes
     shun_seconds: float = 900.0  # how long a moving slice avoids a failed node, until Slurm knows of it
     verdict_file: str = DEFAULT_VERDICT_FILE
     notify_command: tuple[str, ...] = ()  # gets each event as JSON; runs as the job's owner

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.run import recovery
 from slurm_nvl.run.books import Books
 from slurm_nvl.run.faults import is_overdue
@@ -27,10 +28,11 @@ _PAUSE_SECONDS = 0.05
 
 
 class Ending:
-    def __init__(self, books: Books, view: View, patience: float) -> None:
+    def __init__(self, books: Books, view: View, settings: RunSettings) -> None:
         self._books = books
         self._view = view
-        self._patience = patience
+        self._patience = settings.patience_seconds
+        self._requeue_delay = settings.requeue_delay_seconds
 
     def finish(self, wait_status: int, reason: str = "") -> None:
         """End the job with the script's status, or for a reason of nvl's."""
@@ -78,7 +80,8 @@ class Ending:
 
         def ask() -> None:
             if self._still_runs():
-                allocation.requeue(state.job)
+                clearing = allocation.CRASH_CLEARING_SECONDS * ("silent" in state.failed.values())
+                allocation.requeue(state.job, self._requeue_delay + clearing)
 
         try:
             _insist(ask)

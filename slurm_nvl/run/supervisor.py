@@ -46,7 +46,7 @@ class Supervisor:
     ) -> None:
         self.launcher = Launcher(folder)
         self.tidier = Tidier(view, spec.anchored, books.tell)
-        self.ending = Ending(books, view, spec.settings.patience_seconds)
+        self.ending = Ending(books, view, spec.settings)
         self._spec = spec
         self._folder = folder
         self._node = node

@@ -37,7 +37,8 @@ _SITE_SETTINGS = (
 _ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
 _ALREADY_PENDING = "Job is pending execution"
 _PARKED_SECONDS = 300 * 86400
-_REQUEUE_DELAY_SECONDS = 3
+# After a crash, a slurmstepd waits a minute for its dead child, and the job cannot leave its node.
+CRASH_CLEARING_SECONDS = 65
 _UNKNOWN_JOB = "Invalid job id"
 _NAMES_EACH_COMPONENT = Release(26, 5)
 _FORGETS_ENDED_COMPONENTS = Release(26, 5)
@@ -172,9 +173,9 @@ def reunite(parts: Mapping[int, Component], job: int, incarnation: int) -> None:
         if any(part.alive or part.state == "PENDING" for part in others):
             cancel([job])
     elif any(part.alive for part in others):
-        requeue(job)
+        requeue(job, CRASH_CLEARING_SECONDS)
     elif any(part.eligible_time > time.time() + _PARKED_SECONDS / 2 for part in others):
-        _update(str(job), f"starttime=now+{_REQUEUE_DELAY_SECONDS}")
+        _update(str(job), f"starttime=now+{CRASH_CLEARING_SECONDS}")
 
 
 def can_shrink(component: Component) -> bool:
@@ -196,14 +197,14 @@ def cancel(jobs: Iterable[int]) -> None:
         run(["scancel", "--quiet", *ids])
 
 
-def requeue(job: int) -> None:
+def requeue(job: int, delay_seconds: float) -> None:
     try:
         run(["scontrol", "requeue", str(job)])
     except SlurmError as error:
         if _ALREADY_PENDING not in str(error):  # said of one component, while the others are requeued
             raise
     # Slurm would wait two minutes. A time that is past when the nodes are done is reset to that.
-    _update(str(job), f"starttime=now+{_REQUEUE_DELAY_SECONDS}")
+    _update(str(job), f"starttime=now+{delay_seconds:.0f}")
 
 
 def _alone(component: Component) -> str:

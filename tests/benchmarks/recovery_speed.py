@@ -111,7 +111,9 @@ class Ours:
 
     def requeue(self):
         run = self.submit("--spares=0", settings={"move_wait_seconds": 0})
-        self.case("requeue: faulty verdict", run, self.lab.gpu_fault, run.state.members[20:21], 32)
+        self.case(
+            "requeue: faulty verdict", run, self.lab.gpu_fault, run.state.members[20:21], 32, timeout=150
+        )
         self.case("requeue: silent crash", run, self.lab.crash, run.state.members[20:21], 32, timeout=300)
         self.end(run)
 

@@ -19,7 +19,7 @@ echo "script ${{SLURM_RESTART_COUNT:-0}} on $(hostname) at $(date +%s.%N)"
 {before}
 srun {options} bash -c '{rank}'
 """
-QUICK = {"patience_seconds": 3, "poll_seconds": 1}
+QUICK = {"patience_seconds": 3, "poll_seconds": 1, "requeue_delay_seconds": 6}
 TWO_SLICES = ("-N8", "--slice-size=4")
 
 

@@ -10,7 +10,7 @@ from lab import wait_for
 
 import slurm_nvl
 from slurm_nvl.model import hostlist
-from tests.cluster.runs import TWO_SLICES, Run, drain, rack_of, script
+from tests.cluster.runs import QUICK, TWO_SLICES, Run, drain, rack_of, script
 
 SEEN = """echo "sees $SLURM_JOB_NUM_NODES $SLURM_JOB_NODELIST" """
 
@@ -98,7 +98,7 @@ def test_a_fault_that_ends_the_script_is_not_the_end_of_the_job(cluster, workdir
 
 
 def test_without_spares_or_moves_the_job_is_requeued_whole(cluster, workdir):
-    settings = {"poll_seconds": 1, "move_wait_seconds": 0}
+    settings = QUICK | {"move_wait_seconds": 0}
     run = Run(cluster, workdir, *TWO_SLICES, "--spares=1", settings=settings)
     nodes = [rank.node for rank in run.wait_until_running()]
     drain(cluster, nodes[5], "nvl: Xid 79")
@@ -112,6 +112,20 @@ def test_without_spares_or_moves_the_job_is_requeued_whole(cluster, workdir):
     assert run.slurm("State", "RestartCnt") == [("RUNNING", "1")] * 2
     assert len(ranks) == 8
     assert [len(part.spares) for part in run.state.slices] == [1, 1]
+
+
+def test_a_script_that_requeues_itself_is_swapped_instead_if_a_node_is_faulty(cluster, workdir):
+    text = script(after="scontrol requeue $SLURM_JOB_ID; sleep 60")
+    run = Run(cluster, workdir, text=text, settings={"poll_seconds": 600})
+    drain(cluster, run.wait_until_running()[7].node, "nvl: Xid 79")
+
+    run.open_gate()
+
+    run.wait_for_event("requeue")  # the second time, its nodes are well
+    assert [event.kind for event in run.folder.events() if event.kind != "release"] == [
+        *("start", "fault", "swap", "resume", "requeue")
+    ]
+    assert [attempt for attempt, _, _ in run.starts()] == [0, 1]
 
 
 def test_a_job_of_one_slice_is_a_plain_job_with_spares(cluster, workdir):

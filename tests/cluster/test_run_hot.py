@@ -140,8 +140,8 @@ def test_when_slurm_requeues_the_first_component_alone_the_others_go_with_it(clu
     set_down(cluster, ",".join(first.nodes))
 
     run.wait_for_event("requeue")
-    run.wait_until_running(attempt=2)
-    assert (run.state.incarnation, run.state.followers) == (1, ())
+    wait_for(lambda: not run.held(), "the other slice and the follower to stop")
+    assert run.slurm("RestartCnt") == [("1",), ("1",)]
 
 
 def test_a_follower_does_not_outlive_a_killed_supervisor(cluster, workdir):
