@@ -26,6 +26,7 @@ _COLUMNS = (
 )
 _OWNERSHIP = {"Account": "account", "QOS": "qos"}
 _SITE_SETTINGS = (
+    "JobFileAppend",
     "KillOnBadExit",
     "WaitTime",
     "MpiDefault",
