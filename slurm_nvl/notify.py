@@ -12,7 +12,7 @@ TIMEOUT_SECONDS = 10.0
 
 
 def send(command: Sequence[str], source: str, event: Mapping[str, object]) -> None:
-    """Start the hook and go on. A process that exits waits for it, up to the timeout; no failure is raised."""
+    """Start the hook and go on. A process that exits waits for it, up to the timeout. Nothing is raised."""
     if command:
         payload = json.dumps({"source": source, **event}, default=str) + "\n"
         threading.Thread(target=_call, args=(list(command), payload)).start()
