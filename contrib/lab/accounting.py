@@ -20,7 +20,9 @@ def start(lab: Lab) -> None:
         return lab.run(argv, user="root", check=False).returncode == 0
 
     lab.run(["mkdir", "/run/mariadb", "/run/mysqld"], user="root")
-    # With no grant tables there are none to install. Only the head node's own loopback reaches the server.
+    # slurmdbd needs the system tables for its stored procedures, or it loses associations in silence.
+    lab.run(["mariadb-install-db", *_OPTIONS, "--skip-test-db", "--skip-name-resolve"], user="root")
+    # Only the head node's own loopback reaches the server.
     lab.spawn(["mariadbd", *_OPTIONS, "--skip-grant-tables", "--bind-address=127.0.0.1"])
     wait_for(lambda: answers("mariadb-admin", "ping"), "MariaDB", timeout=60)
     # slurmdbd would make the database itself, but with MariaDB 11.8.9's client it dies after doing so.

@@ -55,6 +55,7 @@ def provision(machines: Machines, settings: Settings, homes: Path) -> None:
     write_file(root / "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
     for user, uid in USERS.items():
         _append(root / "etc/passwd", f"{user}:x:{uid}:{uid}::{homes / user}:/bin/bash\n")
+        _append(root / "etc/shadow", f"{user}:*:::::::\n")  # or `su` fails, and sbatch --export with it
         _append(root / "etc/group", f"{user}:x:{uid}:\n")
         (homes / user).mkdir()
         os.chown(homes / user, uid, uid)

@@ -37,6 +37,12 @@ def test_each_node_is_a_machine_of_its_own(cluster):
     assert sorted(lines) == [f"{n} {addresses[n]} ada /tmp/{n}.x 0,1,2,3" for n in cluster.nodes]
 
 
+def test_slurm_can_log_in_as_a_user_to_get_a_fresh_environment(cluster, workdir):
+    cluster.run(["sbatch", "--export=NONE", "-o", "job.out", "--wrap", "echo $USER"], cwd=workdir)
+    output = workdir / "job.out"
+    wait_for(lambda: output.exists() and output.read_text() == "ada\n", "the job's output", timeout=10)
+
+
 @one_release
 def test_the_checkout_is_installed_and_read_only(cluster):
     cluster.run(["python3", "-I", "-c", "import slurm_nvl"], "r1n01")
@@ -129,3 +135,4 @@ def test_accounting_records_a_job_on_the_cpu_partition(cluster):
     cluster.run(["srun", "--partition=cpu", "true"], user="bob")
     sacct = ["sacct", "--allusers", "-X", "-nP", "--format=user,account,nodelist,state"]
     wait_for(lambda: cluster.run(sacct).stdout == "bob|research|c01|COMPLETED\n", "the job's record")
+    assert "research|bob" in cluster.run(["sacctmgr", "-nP", "show", "assoc", "format=account,user"]).stdout
