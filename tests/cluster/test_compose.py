@@ -1,5 +1,6 @@
 """docker-compose.yml, on an engine of the test's own, with a base image made from the lab's root."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -14,7 +15,20 @@ BASE_IMAGE = "nvl-lab-base"
 
 
 @pytest.fixture
-def engine():
+def no_traces():
+    """An engine makes these empty folders wherever it is told to keep its data."""
+    cgroups = Path("/sys/fs/cgroup")
+    folders = [Path("/opt/containerd", name) for name in ("bin", "lib", "")]
+    folders += [parent / "docker" for parent in (cgroups, *cgroups.glob("*/"))]
+    new = [folder for folder in folders if not folder.exists()]
+    yield
+    for folder in new:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+@pytest.fixture
+def engine(no_traces):
     """The environment that points Docker's clients at a new engine, which has no network at all."""
     if missing := [tool for tool in ("dockerd", "docker", "docker-compose") if not shutil.which(tool)]:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{missing[0]} is not installed")
