@@ -61,6 +61,11 @@ def test_without_the_remedy_small_jobs_refill_every_rack(cluster, workdir):
 def test_it_starts_as_soon_as_a_second_rack_can_be_free(cluster, program):
     assert endings_until_it_starts(cluster, program, most=4) == 2
 
+    def limits():
+        return set(cluster.run(["squeue", "--noheader", "--name=large", "--format=%l"]).stdout.split())
+
+    wait_for(lambda: limits() == {"30:00"}, "the job to run with its own limit")
+
 
 @pytest.mark.lab(accounting=True)
 def test_the_longer_limit_stays_within_what_accounting_allows(cluster):

@@ -1,7 +1,7 @@
 """Splitting a node's GPUs among parallel steps, at times when Slurm cannot.
 
 After a crash, the dead attempt's steps stay in slurmctld's books, so new ones must overlap them. Slurm
-gives every overlapping step a node's first GPUs. So such a step takes them all, and is bound to its share.
+gives every overlapping step a node's first GPUs. So such a step takes them all, and is shown its share.
 """
 
 from __future__ import annotations
@@ -33,17 +33,21 @@ def share(call: Call, layout: Layout) -> Share:
 def bound(
     call: Call, environment: Mapping[str, str], gpus: Sequence[int], per_task: int, in_a_node: int
 ) -> tuple[Call, dict[str, str]]:
-    """The same step, with all of each node's GPUs but its tasks bound to `gpus`."""
+    """The same step, with all of each node's GPUs, of which its tasks see `gpus`.
+
+    --gpu-bind would not do: 24.11 ignores it for a step with one task on a node.
+    """
     size = per_task or len(gpus)
-    masks = (hex(sum(1 << gpu for gpu in gpus[at : at + size])) for at in range(0, len(gpus), size))
+    shares = [",".join(map(str, gpus[at : at + size])) for at in range(0, len(gpus), size)]
+    cases = " ".join(f"{task}) export CUDA_VISIBLE_DEVICES={own};;" for task, own in enumerate(shares))
     options = [option for option in call.options if option.name not in _REPLACED]
     for name in _LISTS:
         others = [item for item in (call.get(name) or "").split(",") if item and not _is_gpu(item)]
         if others := [item for item in others if not item.startswith("cpu") or name in call.typed]:
             options.append(Option(name, ",".join(others)))
-    options += [Option("gpus-per-node", str(in_a_node)), Option("gpu-bind", f"mask_gpu:{','.join(masks)}")]
+    options.append(Option("gpus-per-node", str(in_a_node)))
     kept = {name: value for name, value in environment.items() if not name.startswith("SLURM_TRES_")}
-    return call.having(options), kept
+    return call.having(options).after(f"case $((SLURM_LOCALID % {len(shares)})) in {cases} esac"), kept
 
 
 def _is_gpu(resource: str) -> bool:

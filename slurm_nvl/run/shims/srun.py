@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -83,9 +84,10 @@ def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: 
         print(warning, file=sys.stderr)
     if "multi-prog" in call.typed:
         call = _as_one_program(call, layout)
+    call = _with_program_found(call, environment)
     if (call.get("input") or "").isdigit():
         call = streams.with_one_reader(call)
-    if state.lingering and "overlap" not in call.typed:
+    if state.lingering and not {"overlap", "bcast"} & call.typed.keys():
         call, environment = _with_gpus_of_its_own(folder, call, environment, layout)
     return Step(call, environment, state, layout, time.time())
 
@@ -96,6 +98,18 @@ def _as_one_program(call: Call, layout: Layout) -> Call:
     command = multi_prog.command(read_text(call.command[0]), call.command[1:], sum(map(len, layout.values())))
     return call.having([option for option in call.options if option.name != "multi-prog"])._replace(
         command=command
+    )
+
+
+def _with_program_found(call: Call, environment: Mapping[str, str]) -> Call:
+    """Unlike env, Slurm looks for a program in the working directory too, when PATH does not have it."""
+    name, *arguments = call.command
+    folders = [*environment.get("PATH", "").split(os.pathsep), call.typed.get("chdir", ".")]
+    *on_path, here = (os.path.isfile(os.path.join(folder, name)) for folder in folders)
+    return (
+        call._replace(command=[f"./{name}", *arguments])
+        if "/" not in name and here and not any(on_path)
+        else call
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -85,6 +86,12 @@ class Call(NamedTuple):
 
     def having(self, options: list[Option]) -> Call:
         return self._replace(options=options, typed={name: value or "" for name, value in options})
+
+    def after(self, shell_line: str) -> Call:
+        """The same call, with a line of shell that each task runs before its program."""
+        named = [] if "job-name" in self.typed else [Option("job-name", os.path.basename(self.command[0]))]
+        command = ["/bin/sh", "-c", f'{shell_line}; exec "$@"', "sh", *self.command]
+        return self.having([*self.options, *named])._replace(command=command)
 
     def words_without(self, names: Iterable[str]) -> list[str]:
         dropped = set(names)

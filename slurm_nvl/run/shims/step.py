@@ -84,7 +84,7 @@ class Step:
             return self.call.command  # srun reads the first word itself
         unset = het_steps.het_variables(1 if renumbered else len(self.parts))
         settings = [f"{name}={value}" for name, value in self._task_variables().items()]
-        command = [self._program(), *self.call.command[1:]]
+        command = self.call.command
         if "=" in command[0]:  # env would take it for one more variable
             command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
         if renumbered:
@@ -92,13 +92,6 @@ class Step:
             first = str(list(self.layout).index(renumbered.nodes[0]))
             command = ["bash", "--posix", "-c", _RENUMBER, "nvl", ranks, first, *command]
         return ["/usr/bin/env", *(f"-u{name}" for name in unset), *settings, *command]
-
-    def _program(self) -> str:
-        """Unlike env, Slurm looks for a program in the working directory too, when PATH does not have it."""
-        name = self.call.command[0]
-        folders = [*self.environment.get("PATH", "").split(os.pathsep), self.call.typed.get("chdir", ".")]
-        found = [os.path.isfile(os.path.join(folder, name)) for folder in folders]
-        return f"./{name}" if "/" not in name and found[-1] and not any(found[:-1]) else name
 
     def _task_variables(self) -> dict[str, str]:
         state, nodes = self.state, str(len(self.layout))

@@ -84,10 +84,8 @@ def shared_file(step: Step, option: str) -> str | None:
 
 def with_one_reader(call: Call) -> Call:
     """--input=RANK, which each part would take for a rank of its own: all get the input, and one keeps it."""
-    guard = f'[ "$SLURM_PROCID" -eq {call.get("input")} ] || exec </dev/null; exec "$@"'
-    named = [] if "job-name" in call.typed else [Option("job-name", os.path.basename(call.command[0]))]
-    options = [*(option for option in call.options if option.name != "input"), Option("input", "all"), *named]
-    return call.having(options)._replace(command=["/bin/sh", "-c", guard, "sh", *call.command])
+    options = [*(option for option in call.options if option.name != "input"), Option("input", "all")]
+    return call.having(options).after(f'[ "$SLURM_PROCID" -eq {call.get("input")} ] || exec </dev/null')
 
 
 def copies_of_stdin(step: Step) -> list[str]:

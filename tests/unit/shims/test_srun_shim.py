@@ -160,10 +160,11 @@ def test_a_steps_share_of_gpus(line, share):
     assert gpus.share(call(f"{line} x"), step("x").layout) == share
 
 
-def test_a_share_becomes_a_binding():
-    asked = call("--gres=nic:1 --gpus-per-task=1 -l x")
+def test_each_task_sees_its_part_of_the_share():
+    asked = call("--gres=nic:1 --gpus-per-task=1 -l printenv CUDA_VISIBLE_DEVICES")
     bound, environment = gpus.bound(asked, {"SLURM_TRES_BIND": "x", "A": "b"}, [1, 3], 1, 4)
-    assert bound.typed == {"label": "", "gres": "nic:1", "gpus-per-node": "4", "gpu-bind": "mask_gpu:0x2,0x8"}
+    assert bound.typed == {"label": "", "gres": "nic:1", "gpus-per-node": "4", "job-name": "printenv"}
+    assert [run_as_task(bound.command, SLURM_LOCALID=task) for task in "01"] == [["1"], ["3"]]
     assert environment == {"A": "b"}
 
 

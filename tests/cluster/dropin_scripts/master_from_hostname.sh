@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --nodes=6 --segment=3 --exclusive
+#SBATCH --ntasks-per-node=2 --gpus-per-node=4 --cpus-per-task=4
+#SBATCH --time=10 --job-name=train
+export MASTER_ADDR=$(hostname)
+srun bash -c 'echo "rank $SLURM_PROCID: master $MASTER_ADDR, first $(scontrol show hostnames | head -n 1)"'

@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --nodes=6 --segment=3 --exclusive
+#SBATCH --ntasks-per-node=2 --gpus-per-node=4 --cpus-per-task=4
+#SBATCH --time=10 --job-name=train
+printf '#!/bin/sh\necho "rank $SLURM_PROCID"\n' > train && chmod +x train
+srun train

@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --nodes=6 --segment=3 --exclusive
+#SBATCH --ntasks-per-node=2 --gpus-per-node=4 --cpus-per-task=4
+#SBATCH --time=10 --job-name=train
+srun -l -N2 -n2 -r2 hostname
+srun -l -N1 -n2 --relative=5 hostname

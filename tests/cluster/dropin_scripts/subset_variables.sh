@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --nodes=6 --segment=3 --exclusive
+#SBATCH --ntasks-per-node=2 --gpus-per-node=4 --cpus-per-task=4
+#SBATCH --time=10 --job-name=train
+nodes=($(scontrol show hostnames))
+srun --label -N2 -n3 -w "${nodes[4]},${nodes[2]}" bash -c 'env | grep -E "^(SLURM|CUDA)"'
