@@ -80,25 +80,20 @@ class Backend:
         """The named jobs, or all, in the order of their ids. `ended` adds those that have lately ended."""
         columns = [*_TEXT_COLUMNS.values(), *_NUMBER_COLUMNS.values(), *_OTHER_COLUMNS]
         columns += [_SEGMENT_COLUMN] * self._tells_segments
-        rows = _squeue(columns, refs, *["--states=all"] * ended)
+        states = ["--states=all"] * ended
+        rows = {row["JobId"]: row for row in _squeue(columns, refs, *states)}
         # squeue folds a requeued task into its array's waiting record. Its --array undoes that, but
         # prints a row for every task, so it is first asked only which records there are.
-        folded = [
-            row for row in rows if row["State"] == "PENDING" and _SEVERAL_TASKS.match(row["ArrayTaskId"])
-        ]
-        if arrays := {row["ArrayJobId"] for row in folded}:
-            tasks = _squeue(
-                ("JobId", "ArrayJobId", "ArrayTaskId"), refs or arrays, "--array", "--states=pending"
-            )
-            firsts = {
+        if arrays := {row["ArrayJobId"] for row in rows.values() if _SEVERAL_TASKS.match(row["ArrayTaskId"])}:
+            tasks = _squeue(("JobId", "ArrayJobId", "ArrayTaskId"), refs or arrays, "--array", *states)
+            first = {
                 row["JobId"]: f"{row['ArrayJobId']}_{row['ArrayTaskId']}"
                 for row in reversed(tasks)
-                if row["ArrayJobId"] in arrays
+                if row["ArrayJobId"] in arrays and (row["JobId"] in arrays or row["JobId"] not in rows)
             }
-            if len(firsts) > len(folded):
-                unfolded = _squeue(columns, firsts.values(), "--array")
-                rows = list({row["JobId"]: row for row in rows + unfolded}.values())
-        return sorted(map(_job, rows), key=lambda job: job.id)
+            if first.keys() - rows.keys():
+                rows |= {row["JobId"]: row for row in _squeue(columns, first.values(), "--array", *states)}
+        return sorted(map(_job, rows.values()), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
         return parse_reservations(run(["scontrol", "--oneliner", "show", "reservation"]))

@@ -210,6 +210,24 @@ def test_one_task_of_an_array_moves_for_a_follower(site):
     assert site.restarts([f"{array}_1", f"{array}_2", f"{array}_3", run]) == [0, 0, 1, 0]
 
 
+def test_a_task_is_followed_back_into_its_arrays_queue(site):
+    """squeue would fold the requeued task into the record of those that still wait."""
+    array = []
+
+    def first_task():
+        array.append(site.submit("-N3", PREEMPTIBLE, "--array=1-9%1"))
+        site.wait_until_running(f"{array[0]}_1")
+        return f"{array[0]}_1"
+
+    site.fragment(first_task, [], [], [])
+    site.submit("-N6")
+
+    assert [event["kind"] for event in site.defrag()].count("evict") == 1
+
+    assert json.loads((site.state / "journal.json").read_text())["moves"] == {f"{array[0]}_1": 1}
+    assert "begin time" not in site.run("nvl", "why", f"{array[0]}_1")
+
+
 def test_racks_are_held_for_a_starved_job_and_nobody_is_moved(site):
     site.configure(starved_seconds=0, starved_overtakes=1)
     jobs = site.fragment([], [], [], [])
@@ -231,12 +249,14 @@ def test_racks_are_held_for_a_starved_job_and_nobody_is_moved(site):
 @pytest.mark.slurm("24.11")
 def test_nobody_moves_for_a_job_that_waits_for_more_than_racks(site):
     site.run("sacctmgr", "-i", "add", "qos", "small", "MaxTRESPerUser=node=11")
-    wait_for(lambda: "QOS=small" in site.run("scontrol", "show", "assoc_mgr"), "slurmctld to hear of it")
+    site.run("sacctmgr", "-i", "modify", "user", "bob", "set", "GrpTRES=node=10")
+    wait_for(lambda: "node=10(" in site.run("scontrol", "show", "assoc_mgr"), "slurmctld to hear of them")
     jobs = site.fragment([PREEMPTIBLE, "--licenses=tool"], [PREEMPTIBLE], [PREEMPTIBLE], [PREEMPTIBLE])
     expected = {
         site.submit(
             "-N6", "-qsmall", ":", "-N6", "-qsmall", "--exclusive"
         ): "MaxTRESPU of QOS small leaves 11",
+        site.submit("-N6", ":", "-N6", "--exclusive", user="bob"): "GrpTRES of user bob leaves 10",
         site.submit("-N6", "--hold"): "is held",
         site.submit("-N6", f"--dependency=afterok:{jobs[0]}"): "dependency",
         site.submit("-N6", "--begin=now+1hour"): "begin time",
