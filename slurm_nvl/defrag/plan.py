@@ -31,7 +31,7 @@ class Limits:
     max_hold_seconds: float = 86400  # how far ahead racks are reserved for a starved job
     queue_depth: int = 50  # blocked jobs that one pass tries to plan for
     solver_seconds: float = 8  # for one pass
-    further_seconds: float = 0.6  # of those, after the pass's first plan; the next pass goes on from there
+    further_seconds: float = 0.4  # of those, after the pass's first plan; the next pass goes on from there
 
 
 @dataclass(frozen=True)
