@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import threading
 import traceback
 from dataclasses import replace
 
@@ -32,10 +33,17 @@ def main(arguments: list[str]) -> int:
     path, incarnation, node, occasion, epoch = arguments
     # They are meant for the script or its tasks. Slurm's commands inherit the mask, and so survive them too.
     signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE_SIGNALS)
+    threading.excepthook = _crash
     try:
         return _stand(RunFolder(path), int(incarnation), node, occasion, int(epoch) + 1)
     except SlurmDownError:
         return STOOD_DOWN  # a node that cannot reach slurmctld may be the one that is cut off
+
+
+def _crash(failure: threading.ExceptHookArgs) -> None:
+    """Without its hub a supervisor is deaf. As a crash that is counted, and ends the job if it recurs."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
 
 
 def _stand(folder: RunFolder, incarnation: int, node: str, occasion: str, epoch: int) -> int:

@@ -10,6 +10,7 @@ import contextlib
 import selectors
 import socket
 import threading
+import time
 from dataclasses import asdict, dataclass, replace
 
 from slurm_nvl.run.clock import RunningClock
@@ -36,7 +37,7 @@ class Request:
 
 class Hub:
     def __init__(self, key: str, patience: float) -> None:
-        self.news = threading.Event()  # set when a report, a connection or a request has changed
+        self.news = threading.Event()  # a report, connection or request is new, or an agent overdue
         self._key = key
         self._heartbeat = heartbeat_seconds(patience)
         self._clock = RunningClock(2 * self._heartbeat)
@@ -91,7 +92,7 @@ class Hub:
             self._send(request.channel, answer)
 
     def _serve(self) -> None:
-        next_review = 0.0
+        next_review = next_alarm = 0.0
         unchallenged = True
         while True:
             ready = self._selector.select(self._heartbeat / 4)
@@ -101,6 +102,9 @@ class Hub:
                     next_review = now + self._heartbeat / 2
                     unchallenged = self._everyone_in_touch()
                     self._drop_strangers()
+                if not unchallenged and now >= next_alarm:
+                    next_alarm = now + self._heartbeat / 4
+                    self.news.set()
                 # Only an agent that has lost touch can take over, and the shared folder would say so.
                 renew = unchallenged or now - self._title_confirmed < 1.5 * self._heartbeat
                 for key, _ in ready:
@@ -108,6 +112,8 @@ class Hub:
                         self._accept()
                     else:
                         self._read(key.data, renew)
+            if not self.news.is_set():
+                time.sleep(self._heartbeat / 20)  # heartbeats are cheaper by the handful
 
     def _everyone_in_touch(self) -> bool:
         oldest = self._clock.now - 3 * self._heartbeat

@@ -20,7 +20,9 @@ from slurm_nvl.slurm.command import locate
 
 _MOST_TRIES = 3
 _RECONNECT_SECONDS = 2.5  # an agent that is alive finds a new supervisor sooner than this
-_STUCK_SECONDS = 10.0  # one dead node can hold up the launch of a whole step
+_STUCK_SECONDS = 10.0  # since the last agent of a step came up; one dead node can hold up the others
+_PROLOG_SECONDS = 45.0  # before the first one does
+_MOST_SRUNS = 64
 _LEAVING_SECONDS = 1.0
 _TRIAL_SECONDS = 3.0
 _OPTIONS = (
@@ -32,7 +34,7 @@ _OPTIONS = (
 @dataclass
 class _Launch:
     srun: subprocess.Popen[bytes]
-    began: float
+    stuck_at: float
 
 
 class Launcher:
@@ -43,35 +45,40 @@ class Launcher:
         self._tries: Counter[str] = Counter()
         self._latest: dict[str, _Launch] = {}
         self._sruns: list[subprocess.Popen[bytes]] = []
+        self._needed_until = 0.0
 
     def welcome(self, nodes: Iterable[str]) -> None:
         for node in nodes:
             self.starting.add(node)
             self.unstartable.discard(node)
-            self._latest.pop(node, None)
             del self._tries[node]
 
     def review(self, state: RunState, presence: Mapping[str, Presence], now: float) -> None:
         self._sruns = [srun for srun in self._sruns if srun.poll() is None]
+        self._latest = {node: self._latest[node] for node in state.in_service if node in self._latest}
         wanted = []
         for node in state.in_service:
             agent, latest = presence[node], self._latest.get(node)
             if agent.connected:
                 self.starting.discard(node)
-                self._latest.pop(node, None)
+                if latest:
+                    latest.stuck_at = self._needed_until = now + _STUCK_SECONDS
+                    del self._latest[node]
                 self.unstartable.discard(node)
                 del self._tries[node]
             elif latest is None:
                 if node in self.starting or agent.silent_for > _RECONNECT_SECONDS:
                     wanted.append(node)
             elif self._tries[node] < _MOST_TRIES:
-                if now - latest.began > (_STUCK_SECONDS if latest.srun.returncode is None else 1.0):
+                if now > latest.stuck_at or latest.srun.returncode is not None:
                     wanted.append(node)
             elif latest.srun.returncode is not None and node in self.starting:
                 self.unstartable.add(node)
         command = [*runtime.command(), "agent", self._folder.path, str(state.incarnation)]
-        for group in self._groups(state, wanted):
-            launch = _Launch(self._start(state, group, command), now)
+        if not (wanted or self._latest) and now > self._needed_until:
+            self.abandon()  # an srun takes memory for each of its nodes
+        for group in list(self._groups(state, wanted))[: max(0, _MOST_SRUNS - len(self._sruns))]:
+            launch = _Launch(self._start(state, group, command), now + _PROLOG_SECONDS)
             self._latest |= dict.fromkeys(group, launch)
             self._tries.update(group)
 
@@ -97,7 +104,7 @@ class Launcher:
         self.abandon()
 
     def abandon(self) -> None:
-        """Leave the agents running. An srun that stayed would kill them all when this node is let go."""
+        """Leave the agents running. An srun that stayed would kill them all if this node were let go."""
         for srun in self._sruns:
             if srun.poll() is None:
                 processes.kill_with_children(srun.pid)

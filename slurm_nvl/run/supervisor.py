@@ -27,6 +27,7 @@ from slurm_nvl.run.view import View, is_alive
 from slurm_nvl.run.watchdog import Watchdog
 
 _TURN_SECONDS = 0.25
+_QUIET_TURN_SECONDS = 1.0  # the hub wakes it sooner if anything is amiss
 _RECONNECT_SECONDS = 3.0  # if slurmctld was out of reach, the fault may have been in our own link
 _SWAP_ECHO_SECONDS = 60.0  # a script that fails this soon after a hot swap may have failed of it
 _REGISTRATION_SECONDS = 60.0  # for the nodes to answer a new slurmctld
@@ -67,7 +68,7 @@ class Supervisor:
             before = self._books.state
             self._turn()
             if self._books.state == before:
-                self._hub.news.wait(_TURN_SECONDS)
+                self._hub.news.wait(_QUIET_TURN_SECONDS if before.settled else _TURN_SECONDS)
 
     def _turn(self) -> None:
         books, view = self._books, self._view
