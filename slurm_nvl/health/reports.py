@@ -62,7 +62,7 @@ def is_open(hint: Hint, jobs: Jobs, board: Board) -> bool:
 
 
 def _survives(node: str, components: Sequence[Allocation]) -> bool:
-    """Slurm takes a DOWN node out of *each* component up to its own, and kills one that has a single node."""
+    """Slurm takes a DOWN node out of *each* component up to its own, and requeues one of a single node."""
     live = [part for part in components if part.state != "completing"]
     fewest = 2 if len(components) > 1 else 1
     for part in live:
