@@ -2,13 +2,11 @@
 
     PYTHONPATH=contrib python -m tests.benchmarks.scale [commands] [starts]
 
-$MORE_SCHEDULER_PARAMETERS is added to the shipped SchedulerParameters.
 Nothing is launched: the running jobs are allocations (salloc --no-shell), and a job has started when
 slurmctld says so.
 """
 
 import json
-import os
 import random
 import statistics
 import sys
@@ -27,7 +25,7 @@ LAB = Settings(
     rack_size=18,
     start_nodes=False,
     slurm_conf=(
-        ",".join([SHIPPED_SCHEDULER, *os.environ.get("MORE_SCHEDULER_PARAMETERS", "").split()]),
+        SHIPPED_SCHEDULER,
         "MessageTimeout=900",
     ),
     nvl_yaml="defrag: {min_run_seconds: 0, cancel_interactive: true, observe_only: true}",
