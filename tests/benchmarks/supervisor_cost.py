@@ -43,7 +43,7 @@ def measure(lab, slices):
     run = Run(lab, lab.mkdir(Path(f"cost-{slices}")), f"-N{16 * slices}", text=SCRIPT, settings={})
     started = run.workdir / "started"
     wait_for(started.exists, "the script", 180)
-    time.sleep(11)  # past the agents' last sweep for old processes
+    time.sleep(13)  # until the srun that started the agents has been ended
     launch = float(started.read_text()) - run.events("start")[0].time
     nodes = {"first node": run.state.members[0], "other node": run.state.members[-1]}
     before, asked = {name: usage(lab, node) for name, node in nodes.items()}, requests_of_ada(lab)

@@ -88,10 +88,7 @@ class Chaos:
         done = True
         for run in self.runs:
             ranks, state = everyone.get(run.job, []), run.state
-            # A scan takes time, so a double counts only if a second one sees both again.
-            if len(ranks) > len({rank.number for rank in ranks}):
-                both = set(ranks) & set(run.ranks())
-                assert len(both) == len({rank.number for rank in both}), f"two copies of a rank: {ranks}"
+            run.assert_no_double(ranks)
             assert state.phase != "ended", f"job {run.job} has ended"
             owners = [(number, node, state.attempt) for number, node in enumerate(state.members)]
             if (

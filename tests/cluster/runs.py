@@ -89,6 +89,12 @@ class Run:
     def ranks(self):
         return living_ranks(self.lab).get(self.job, [])
 
+    def assert_no_double(self, ranks):
+        """A scan takes time, so two copies of a rank count only if a second scan sees both again."""
+        if len(ranks) > len({rank.number for rank in ranks}):
+            both = set(ranks) & set(self.ranks())
+            assert len(both) == len({rank.number for rank in both}), f"two copies of a rank: {ranks}"
+
     def wait_until_running(self, attempt=0, without=(), tasks_per_node=1, timeout=25):
         """The ranks, once each of the attempt's runs where the state says."""
 

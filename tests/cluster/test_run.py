@@ -184,7 +184,7 @@ def test_the_time_limit_leaves_nothing_behind(cluster, workdir):
     run = Run(cluster, workdir, *TWO_SLICES, "--time=10")
     run.wait_until_running()
 
-    cluster.run(["scontrol", "update", f"jobid={run.job}", "endtime=now+1"])
+    cluster.run(["scontrol", "update", f"jobid={run.job}", "endtime=now+2"])
 
     run.wait_until_nothing_is_left(timeout=60)  # slurmctld looks at time limits every 30 s
     wait_for(cluster.all_idle, "the nodes to be idle")

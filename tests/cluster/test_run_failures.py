@@ -1,5 +1,6 @@
 """No single point of failure: the supervisor, the network and slurmctld fail too."""
 
+import pytest
 from lab import wait_for
 
 from tests.cluster.runs import QUICK, TWO_SLICES, Run, drain, script, set_down
@@ -31,9 +32,9 @@ def test_a_node_that_is_cut_off_stops_its_ranks_and_its_supervisor(cluster, work
     (supervisor,) = pids_of_role(cluster, "supervisor")
 
     def started_again(attempt):
-        numbers = [rank.number for rank in run.ranks()]
-        assert len(numbers) == len(set(numbers)), "two copies of a rank"
-        return len(numbers) == 8 and {rank.attempt for rank in run.ranks()} == {attempt}
+        ranks = run.ranks()
+        run.assert_no_double(ranks)
+        return [rank.attempt for rank in ranks] == [attempt] * 8
 
     cluster.cut(nodes[6])
     wait_for(lambda: started_again(1), "a swap", every=0.02)
@@ -88,6 +89,7 @@ def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery(cluster, wo
     assert [(part.rack, part.spares) for part in run.state.slices] == [(first.rack, ()), (second.rack, ())]
 
 
+@pytest.mark.slurm("26.05")  # slow, and little of it is Slurm's doing
 def test_a_swap_by_hand_then_the_watchdog_until_max_recoveries_ends_the_loop(cluster, workdir):
     run = Run(cluster, workdir, *TWO_SLICES, "--spares=1", "--watchdog=4s", "--max-recoveries=2")
     slow, other = (rank.node for rank in run.wait_until_running()[5:7])
