@@ -243,11 +243,13 @@ class Lab:
 
     def start_controller(self) -> None:
         """Start slurmctld from its saved state. If it refuses its configuration, the error says why."""
-        self.spawn(["sh", "-c", 'slurmctld -D 2>/run/slurmctld.err; echo "exit $?" >>/run/slurmctld.err'])
         said = self.path("/run/slurmctld.err", HEAD)
+        said.unlink(missing_ok=True)  # the last one's shell may not have had its last word yet
+        said.touch()
+        self.spawn(["sh", "-c", '{ slurmctld -D; echo "exit $?"; } >>/run/slurmctld.err 2>&1'])
 
         def answers() -> bool:
-            if not any("slurmctld" in " ".join(argv) for _, _, argv in self.processes(HEAD)):
+            if "\nexit " in f"\n{said.read_text()}":
                 raise LabError(f"slurmctld did not start:\n{said.read_text()[-3000:]}")
             # A client that finds the port closed sleeps for a second or more.
             if not self.run(["ss", "-Hltn", "sport", "=", ":6817"]).stdout:
