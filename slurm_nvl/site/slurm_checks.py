@@ -16,6 +16,7 @@ from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
 _DEFAULT_BF_INTERVAL = 30
 _LONGEST_BF_INTERVAL = 10
 _ADVISED_BF_INTERVAL = "bf_interval=2"
+_SHORT_YIELDS = "bf_yield_interval=200000,bf_yield_sleep=100000"  # or commands wait for such frequent passes
 _BACKFILL_CAPS = ("bf_max_job_assoc", "bf_max_job_part", "bf_max_job_user", "bf_max_job_user_part")
 
 _HARMFUL: dict[tuple[str, ...], tuple[Level, str]] = {  # by name and former name
@@ -125,12 +126,14 @@ def _interval(parameters: Mapping[str, str]) -> int:
 def _to_backfill(parameters: Mapping[str, str]) -> list[_Objection]:
     found = []
     interval = _interval(parameters)
+    has_own_yields = any(name.startswith("bf_yield_") for name in parameters)
+    advice = _ADVISED_BF_INTERVAL if has_own_yields else f"{_ADVISED_BF_INTERVAL},{_SHORT_YIELDS}"
     if interval == -1:
         message = "bf_interval=-1 turns backfill off, so no job of several slices starts."
-        found.append(_Objection("backfill", "problem", message, "bf_interval", _ADVISED_BF_INTERVAL))
+        found.append(_Objection("backfill", "problem", message, "bf_interval", advice))
     elif interval > _LONGEST_BF_INTERVAL:
         message = f"A job of several slices waits up to {interval} s beside idle racks (bf_interval)."
-        found.append(_Objection("backfill", "warning", message, "bf_interval", _ADVISED_BF_INTERVAL))
+        found.append(_Objection("backfill", "warning", message, "bf_interval", advice))
     if "bf_continue" not in parameters:
         message = "Without bf_continue, a pass on a busy cluster may end before it has seen all slices."
         found.append(_Objection("backfill", "warning", message, add="bf_continue"))

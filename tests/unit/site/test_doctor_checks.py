@@ -14,6 +14,7 @@ from slurm_nvl.site.probe import Answer
 from slurm_nvl.slurm.cluster import Release
 
 GOOD = "bf_interval=2,bf_continue,bf_hetjob_immediate"
+OFTEN = "bf_interval=2,bf_yield_interval=200000,bf_yield_sleep=100000"
 RACKS = [Rack("r1", ("a1", "a2", "a3")), Rack("r2", ("b1", "b2", "b3"))]
 
 
@@ -44,16 +45,16 @@ def test_release(controller, client, level):
 @pytest.mark.parametrize(
     ("parameters", "worst", "mended"),
     [
-        ("(null)", "warning", "bf_interval=2,bf_continue,bf_hetjob_prio=min,bf_hetjob_immediate"),
+        ("(null)", "warning", f"{OFTEN},bf_continue,bf_hetjob_prio=min,bf_hetjob_immediate"),
         (
             "defer,BF_INTERVAL=-1,bf_continue,bf_hetjob_immediate",
             "problem",
-            "defer,bf_continue,bf_hetjob_immediate,bf_interval=2",
+            f"defer,bf_continue,bf_hetjob_immediate,{OFTEN}",
         ),
         (
-            "bf_interval=x,bf_continue,bf_hetjob_immediate",
+            "bf_interval=x,bf_yield_sleep=9,bf_continue,bf_hetjob_immediate",
             "warning",
-            "bf_continue,bf_hetjob_immediate,bf_interval=2",
+            "bf_yield_sleep=9,bf_continue,bf_hetjob_immediate,bf_interval=2",
         ),
         (
             "bf_interval=5,bf_continue,bf_hetjob_prio=max",
