@@ -1,4 +1,4 @@
-"""The admin's side: takes swapped-out and crashed nodes out of their jobs, and raises the alerts."""
+"""The admin's side: takes failed nodes out of their jobs, clears abandoned runs, and raises the alerts."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NoReturn
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.health import journal, overview, reports, tools
+from slurm_nvl.health import abandoned, journal, overview, reports, tools
 from slurm_nvl.health.board import Board
 from slurm_nvl.health.reports import Hint
 from slurm_nvl.health.settings import HealthSettings, load_settings
 from slurm_nvl.model import hostlist
 from slurm_nvl.slurm import node_admin
-from slurm_nvl.slurm.node_admin import NodeRecord
+from slurm_nvl.slurm.node_admin import Allocation, NodeRecord
 
 _WITNESSES = 5
 _MOST_KNOCKS = 256  # at a time
@@ -47,10 +47,8 @@ class Warden:
             return
         os.environ["PATH"] = tools.environment(settings.path)["PATH"]
         jobs = node_admin.allocations()
-        hints = reports.hints(jobs)
-        if settings.nodes:
-            ours = set(hostlist.expand(settings.nodes))
-            hints = [hint for hint in hints if hint.node in ours]
+        ours = set(hostlist.expand(settings.nodes))
+        hints = [hint for hint in reports.hints(jobs) if not ours or hint.node in ours]
         # A tag stays for as long as its job runs, so old hints are only looked at again now and then.
         is_due = self._surveyed is None or time.monotonic() - self._surveyed >= settings.poll_seconds
         ending = {job.leader for job in jobs if job.state == "completing"}
@@ -67,6 +65,18 @@ class Warden:
         # A node is released a moment before its drain is confirmed.
         claims = {node for node, reason in board.reasons.items() if reason.is_claim}
         self._handled = {hint for hint in hints if hint.node not in claims}
+        if is_due:
+            for job in abandoned.find(jobs):
+                if not ours or job.batch_host in ours:
+                    self._clear(job)
+
+    def _clear(self, job: Allocation) -> None:
+        settings = self._settings
+        what = f"job {job.job}: it lost its batch host {job.batch_host}, and nothing runs in it"
+        if settings.mode == "observe":
+            journal.say_if_new(settings, self._said, f"job {job.job}", f"observing: would requeue {what}")
+        else:
+            journal.say(settings, f"{abandoned.clear(job.job)} {what}", kind="abandoned", node=job.batch_host)
 
     def _follow(self, hints: Sequence[Hint], silent: Collection[str], board: Board) -> None:
         settings = self._settings

@@ -73,6 +73,12 @@ def allocations(timeout: float = TIMEOUT_SECONDS) -> list[Allocation]:
     ]
 
 
+def has_steps(jobs: Sequence[int]) -> bool:
+    """Whether srun has a step running in any of these jobs or components."""
+    rows = table(["squeue", "--all", "--steps", f"--jobs={','.join(map(str, jobs))}"], ["StepID"])
+    return any(not row["StepID"].endswith((".batch", ".extern")) for row in rows)
+
+
 def update(nodes: Sequence[str], timeout: float = TIMEOUT_SECONDS, **fields: str) -> None:
     """Set `state`, `reason` or `comment`. The states drain and down need a reason."""
     changes = [f"{key}={value}" for key, value in fields.items()]

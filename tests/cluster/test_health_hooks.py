@@ -11,7 +11,7 @@ from lab.config import FRAGMENTS
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.tag import JobTag
-from tests.cluster.runs import Run, script
+from tests.cluster.runs import Run, script, set_down
 
 LOG = "/run/health.log"
 QUICK = {
@@ -108,10 +108,11 @@ def without_watch(cluster, node):
         cluster.spawn(["nvl-hook", "watch"], node)
 
 
-def start_tagged_job(cluster, workdir, *components):
+def start_tagged_job(cluster, workdir, *components, options=()):
     """A job that has a run's shape and tag, but no supervisor: the test speaks for one."""
     tag = JobTag(supervised=True).attach("")
-    parts = [[":", "-w", nodes, "--exclusive", "--no-kill", f"--comment={tag}"] for nodes in components]
+    shared = ["--exclusive", "--no-kill", f"--comment={tag}", *options]
+    parts = [[":", "-w", nodes, *shared] for nodes in components]
     path = cluster.write(workdir / "job.sh", "#!/bin/sh\ntouch started\nexec sleep 600\n")
     argv = ["sbatch", "--parsable", *[word for part in parts for word in part][1:], path]
     job = cluster.run(argv, cwd=workdir).stdout.strip()
@@ -313,6 +314,36 @@ def test_a_crashed_batch_host_is_set_down_once_its_job_is_requeued(cluster, work
     cluster.run(["scontrol", "requeue", job])
     wait_for(lambda: is_down(cluster, "r1n05"), "the warden")
     wait_for(lambda: field(cluster, job, "JobState")[0] == "PENDING", "the requeue to finish")
+
+
+@pytest.mark.parametrize(("option", "outcome"), [("--requeue", "requeued"), ("--no-requeue", "cancelled")])
+def test_a_run_that_lost_its_batch_host_before_any_agent_started_does_not_sit_there(
+    cluster, workdir, option, outcome
+):
+    job = start_tagged_job(cluster, workdir, "r1n[01-03]", "r2n[01-03]", options=[option])
+    configure(cluster, mode="observe")
+    cluster.crash("r1n01")
+    set_down(cluster, "r1n01")
+    wait_for(lambda: f"would requeue job {job}" in log(cluster, "head"), "the warden's notice")
+    assert field(cluster, job, "JobState") == ["RUNNING", "RUNNING"]
+
+    configure(cluster)
+    wait_for(lambda: f"{outcome} job {job}" in log(cluster, "head"), "the warden")
+    assert "RUNNING" not in field(cluster, job, "JobState")
+    assert field(cluster, job, "Restarts") == [str(int(outcome == "requeued"))] * 2
+
+
+def test_the_warden_leaves_alone_a_run_that_has_outlived_its_batch_host(cluster, workdir):
+    run = Run(cluster, workdir)
+    batch_host = run.wait_until_running()[0].node
+    cluster.crash(batch_host)
+    ranks = run.wait_until_running(attempt=1)
+    set_down(cluster, batch_host)
+    assert batch_host not in run.held()
+
+    root(cluster, "nvl", "health", "warden", "--once")
+    assert run.slurm("State", "RestartCnt") == [("RUNNING", "0")] * 2
+    assert run.ranks() == ranks
 
 
 @pytest.mark.slurm("24.11")

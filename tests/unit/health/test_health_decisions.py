@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slurm_nvl.health import overview, reports, steps
+from slurm_nvl.health import abandoned, overview, reports, steps
 from slurm_nvl.health.board import Board
 from slurm_nvl.health.marks import Note, Reason
 from slurm_nvl.health.memory import History
@@ -186,3 +186,20 @@ def test_crashes_keep_to_the_limits_and_a_dead_rack_is_one_fault():
     assert len(downs([], R2[:4], state="completing", silent=R2[:4])) == 3
     whole = downs([], R2, parts=(R1, R2), state="completing", silent=R2)
     assert whole == dict.fromkeys(R2, "nvl: rack r2: most nodes stopped answering (rack-crashed); repair")
+
+
+def test_only_a_supervised_run_with_neither_batch_host_nor_follower_may_be_abandoned():
+    def job(number, tag, nodes=("b", "c"), state="running", leader=None):
+        return Allocation(number, leader or number, state, nodes, "a", tag.attach("") if tag else "")
+
+    run = JobTag(supervised=True)
+    jobs = [
+        job(1, run),
+        job(2, run, leader=1),
+        job(3, run, nodes=("a", "b")),
+        job(4, run, state="completing"),
+        job(5, None),
+        job(6, run),
+        job(7, JobTag(supervised=True, follows=6)),
+    ]
+    assert [found.job for found in abandoned.without_batch_step(jobs)] == [1]
