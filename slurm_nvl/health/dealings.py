@@ -27,13 +27,15 @@ class Dealings:
         """`judge_afresh` is called if an admin has put the node back in service, which clears its past."""
         memory, history = self._memory, self._history
         memory.asked = time.monotonic()
-        record = self._own_record()
+        # One reading serves both questions, or a resume between two would look like a fresh fault.
+        board = self._board() if report.verdict == "faulty" else None
+        record = self._own_record(board)
         if history.is_out and not record.is_out:
             journal.say(self._settings, f"{self._node} was resumed by hand; its old faults are forgotten")
             history.is_out, history.returns = False, []
             report = judge_afresh()
         if report.verdict == "faulty":
-            record = self._deal_with_fault(report)
+            record = self._deal_with_fault(report, board)
         else:
             self._deal_without_fault(record)
             if survey:
@@ -43,10 +45,10 @@ class Dealings:
         self._leave_note(record)
         return report
 
-    def _deal_with_fault(self, report: Report) -> NodeRecord:
+    def _deal_with_fault(self, report: Report, board: Board | None) -> NodeRecord:
         memory = self._memory
         for _ in range(2):  # a claim, and what follows from it
-            board = self._board()
+            board = board or self._board()
             record = board.nodes[self._node]
             mark = board.reasons.get(self._node)
             if not (mark and mark.is_claim):
@@ -59,6 +61,7 @@ class Dealings:
                 self._now_out(step.reason or mark)
             if self._take(step, record, report) != "claim":
                 break
+            board = None
         return record
 
     def _deal_without_fault(self, record: NodeRecord) -> None:
@@ -115,8 +118,8 @@ class Dealings:
             self._update(comment=note)
         self._memory.noted_domain = self._memory.domain
 
-    def _own_record(self) -> NodeRecord:
-        record = node_admin.records(self._node, self._timeout).get(self._node)
+    def _own_record(self, board: Board | None) -> NodeRecord:
+        record = (board.nodes if board else node_admin.records(self._node, self._timeout)).get(self._node)
         if record is None:
             raise NvlError(f"Slurm has no node {self._node} in any partition.")
         return record

@@ -180,6 +180,23 @@ def test_old_log_lines_do_not_condemn_a_node_that_an_admin_resumed(cluster):
     assert "xid-119" in drained(cluster, "r1n04")
 
 
+def test_a_resume_holds_though_it_comes_while_a_hook_is_reading(cluster):
+    cluster.gpu_fault("r1n04", "xid")
+    drained(cluster, "r1n04")
+    meddler = cluster.path("/tmp/sinfo", "r1n04")
+    meddler.write_text(
+        '#!/bin/sh\nrm "$0"\n/usr/bin/sinfo "$@"\nscontrol update nodename=r1n04 state=resume\n'
+    )
+    meddler.chmod(0o755)
+    configure(cluster, path=["/tmp"])
+
+    periodic(cluster, "r1n04")
+    periodic(cluster, "r1n04")
+
+    assert not meddler.exists()
+    assert (reasons(cluster), verdict(cluster, "r1n04")["verdict"]) == ({}, "healthy")
+
+
 def test_someone_elses_reason_is_never_touched(cluster):
     drain(cluster, "r2n01", "cable swap, ask Kim")
     cluster.gpu_fault("r2n01")

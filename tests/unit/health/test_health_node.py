@@ -242,7 +242,8 @@ def test_a_folder_that_others_can_write_is_refused(node):
 
 @pytest.mark.parametrize(("comment", "code"), [("$(reboot)", 1), ("x [nvl:1 slices=1 supervised]", 0)])
 def test_the_prolog_fails_only_a_job_that_cannot_swap_and_tools_see_nothing_of_the_job(node, comment, code):
-    node.tool("sinfo", f"env >{node.folder}/env; exit 1")
+    for command in ("sinfo", "scontrol"):
+        node.tool(command, f"env >>{node.folder}/env; exit 1")
     node.show("lost")
     done = subprocess.run(
         [*HOOK, "prolog"], env=os.environ | {"SLURM_JOB_COMMENT": comment}, capture_output=True
