@@ -92,6 +92,9 @@ class Backend:
                 if row["ArrayJobId"] in arrays and (row["JobId"] in arrays or row["JobId"] not in rows)
             }
             if first.keys() - rows.keys():
+                # A folded row bears the requeued task's name. If the array's next task starts just now,
+                # no new row replaces it, and it is better to miss the waiting record for one reading.
+                rows = {job: row for job, row in rows.items() if job not in first}
                 rows |= {row["JobId"]: row for row in _squeue(columns, first.values(), "--array", *states)}
         return sorted(map(_job, rows.values()), key=lambda job: job.id)
 

@@ -111,6 +111,20 @@ def test_a_job_is_reserved_for_requeued_and_released(slurm):
     assert record["eligible_time"] < time.time() + 2
 
 
+@pytest.mark.parametrize("backend", ["commands"], indirect=True)
+def test_a_task_keeps_its_name_when_the_next_leaves_the_array_between_two_queries(slurm):
+    array = slurm.submit("-H", "--array=1-9")
+    slurm.scontrol("update", f"jobid={array}_1", "comment=first")  # which gives it a record of its own
+    meddler = f'#!/bin/sh\n/usr/bin/squeue "$@"\ncase "$*" in *--array*) scontrol release {array}_2; esac\n'
+    slurm.lab.write(slurm.folder / "squeue", meddler)
+    slurm.lab.run(["chmod", "+x", slurm.folder / "squeue"], user="root")
+    slurm.env["PATH"] = f"{slurm.folder}:/usr/bin"
+
+    records = sorted((job["ref"], job["comment"]) for job in slurm.jobs())
+
+    assert records[:2] == [(f"{array}_1", "first"), (f"{array}_2", "")]
+
+
 def meaning(record):
     """pyslurm gives memory in megabytes, and a count with each GRES."""
     if "gres" in record:
