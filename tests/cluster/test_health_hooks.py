@@ -1,128 +1,36 @@
-"""The hooks and the warden on real Slurm, installed as a site would. Only the GPUs are simulated."""
+"""The hooks on real Slurm."""
 
-import contextlib
 import json
 import re
 
 import pytest
-import yaml
 from lab import gpus, wait_for
-from lab.config import FRAGMENTS
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.model.tag import JobTag
-from tests.cluster.runs import Run, script, set_down
-
-LOG = "/run/health.log"
-QUICK = {
-    "poll_seconds": 1,
-    "warden_seconds": 0.3,
-    "confirm_seconds": 1,
-    "return_seconds": 0,
-    "patience_seconds": 1,
-    "max_returns": 1,
-    "max_drains_per_rack": 3,
-    "log_file": LOG,
-}
-SITE_PROLOG = "Prolog=/usr/bin/mktemp"
-IMEX = (FRAGMENTS / "imex/30-imex.conf").read_text()
-
-pytestmark = pytest.mark.lab(
-    racks=2, hooks=True, nvl_yaml=yaml.safe_dump({"health": QUICK}), slurm_conf=[IMEX, SITE_PROLOG]
+from tests.cluster.health import (
+    HOOKS_LAB,
+    configure,
+    drain,
+    drained,
+    empty_logs,
+    field,
+    log,
+    periodic,
+    reasons,
+    root,
+    start_tagged_job,
+    status,
+    verdict,
+    without_watch,
 )
+from tests.cluster.runs import Run, script
+
+pytestmark = HOOKS_LAB
 
 
 @pytest.fixture(autouse=True)
 def _empty_logs(cluster):
-    for node in ["head", *cluster.nodes]:
-        cluster.path(LOG, node).write_text("")
-
-
-def configure(cluster, **settings):
-    draft = cluster.etc / "nvl.new"
-    draft.write_text(yaml.safe_dump({"health": QUICK | settings}))
-    draft.chmod(0o644)
-    draft.replace(cluster.etc / "nvl.yaml")
-
-
-def root(cluster, *argv, node=None, **options):
-    return cluster.run(argv, node, user="root", **options)
-
-
-def drain(cluster, node, reason):
-    root(cluster, "scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")
-
-
-def reasons(cluster):
-    rows = root(cluster, "sinfo", "-h", "-N", "-o", "%N %T %E").stdout.splitlines()
-    fields = (row.split(" ", 2) for row in rows)
-    return {node: reason for node, state, reason in fields if state.startswith(("drain", "down"))}
-
-
-def drained(cluster, node):
-    """Waits for nvl's drain, and returns its reason."""
-    return wait_for(lambda: re.fullmatch("nvl: .*", reasons(cluster).get(node, "")), f"{node}'s drain")[0]
-
-
-def is_down(cluster, node):
-    return "DOWN" in re.search(r"State=\S+", root(cluster, "scontrol", "show", "node", node).stdout)[0]
-
-
-def verdict(cluster, node):
-    path = cluster.path(gpus.VERDICT, node)
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def log(cluster, node):
-    return cluster.path(LOG, node).read_text()
-
-
-def periodic(cluster, node):
-    root(cluster, "env", f"SLURMD_NODENAME={node}", "/etc/slurm/nvl-hook.sh", node=node)
-
-
-def status(cluster):
-    return json.loads(cluster.run(["nvl", "health", "status", "--json"], check=False).stdout)
-
-
-def field(cluster, job, name):
-    """Of each component."""
-    return re.findall(rf"\b{name}=(\S+)", cluster.run(["scontrol", "show", "job", job]).stdout)
-
-
-def nodes_of(cluster, job):
-    return [node for nodes in field(cluster, job, "NodeList") for node in hostlist.expand(nodes)]
-
-
-@contextlib.contextmanager
-def without_watch(cluster, node):
-    def watches():
-        return [pid for pid, _, argv in cluster.processes(node) if argv[-1] == "watch"]
-
-    root(cluster, "kill", *watches(), node=node)
-    wait_for(lambda: not watches(), "the watch to end")
-    try:
-        yield
-    finally:
-        cluster.repair(node)
-        cluster.spawn(["nvl-hook", "watch"], node)
-
-
-def start_tagged_job(cluster, workdir, *components, options=()):
-    """A job that has a run's shape and tag, but no supervisor: the test speaks for one."""
-    tag = JobTag(supervised=True).attach("")
-    shared = ["--exclusive", "--no-kill", f"--comment={tag}", *options]
-    parts = [[":", "-w", nodes, *shared] for nodes in components]
-    path = cluster.write(workdir / "job.sh", "#!/bin/sh\ntouch started\nexec sleep 600\n")
-    argv = ["sbatch", "--parsable", *[word for part in parts for word in part][1:], path]
-    job = cluster.run(argv, cwd=workdir).stdout.strip()
-    wait_for((workdir / "started").exists, "the script")
-    return job
-
-
-def report(cluster, job, **nodes):
-    comment = JobTag(supervised=True, **nodes).attach("")
-    cluster.run(["scontrol", "update", f"jobid={job}", f"comment={comment}"])
+    empty_logs(cluster)
 
 
 def test_the_prolog_requeues_an_ordinary_job_and_does_not_hold_it(cluster, workdir):
@@ -292,85 +200,6 @@ def test_observing_or_paused_hooks_change_nothing(cluster, mode, withheld):
             withheld,
         )
         assert ("would drain r2n03" in log(cluster, "r2n03")) == (mode == "observe")
-
-
-def test_the_warden_takes_out_what_it_can_confirm_and_harms_no_job(cluster, workdir):
-    job = start_tagged_job(cluster, workdir, "r1n[01-06]", "r2n[01-06]")
-    faulty = ("r1n01", "r1n02", "r2n01")  # the batch host, one of its component, and another's first node
-    for node in faulty:
-        cluster.gpu_fault(node)
-    before = {node: drained(cluster, node) for node in faulty}
-    cluster.crash("r2n04")
-    report(cluster, job, released=(*faulty, "r1n03"), silent=("r1n04", "r2n04"))
-
-    gone = {"r1n02", "r2n01", "r2n04"}
-    wait_for(lambda: set(nodes_of(cluster, job)) == set(cluster.nodes) - gone, "three nodes to leave")
-    root(cluster, "nvl", "health", "warden", "--once")
-    assert {node for node in cluster.nodes if is_down(cluster, node)} == gone
-    assert reasons(cluster) == before | {"r2n04": "nvl: stopped answering (crashed); reboot"}
-
-    cluster.repair("r1n02")
-    cluster.reboot("r2n04")
-    wait_for(lambda: set(reasons(cluster)) == {"r1n01", "r2n01"}, "the repaired nodes' return")
-    for node in ("r1n02", "r2n04"):
-        assert cluster.run(["srun", "-w", node, "hostname"], timeout=20).stdout == f"{node}\n"
-    across = ["srun", f"--jobid={job}", "--overlap", "--het-group=1", "-N2", "-w", "r2n[02-03]", "hostname"]
-    assert sorted(cluster.run(across, timeout=20).stdout.split()) == ["r2n02", "r2n03"]
-    assert field(cluster, job, "JobState") == ["RUNNING", "RUNNING"]
-    assert field(cluster, job, "Restarts") == ["0", "0"]
-    assert cluster.pids_of("sleep", "r1n01")[1:]  # the script, besides the node's PID 1's
-
-
-def test_a_crashed_batch_host_is_set_down_once_its_job_is_requeued(cluster, workdir):
-    job = start_tagged_job(cluster, workdir, "r1n[05-06]", "r2n[05-06]")
-    cluster.crash("r1n05")
-    report(cluster, job, silent=("r1n05",))
-    root(cluster, "nvl", "health", "warden", "--once")
-    assert not is_down(cluster, "r1n05")
-
-    cluster.run(["scontrol", "requeue", job])
-    wait_for(lambda: is_down(cluster, "r1n05"), "the warden")
-    wait_for(lambda: field(cluster, job, "JobState")[0] == "PENDING", "the requeue to finish")
-
-
-@pytest.mark.parametrize(("option", "outcome"), [("--requeue", "requeued"), ("--no-requeue", "cancelled")])
-def test_a_run_that_lost_its_batch_host_before_any_agent_started_does_not_sit_there(
-    cluster, workdir, option, outcome
-):
-    job = start_tagged_job(cluster, workdir, "r1n[01-03]", "r2n[01-03]", options=[option])
-    configure(cluster, mode="observe")
-    cluster.crash("r1n01")
-    set_down(cluster, "r1n01")
-    wait_for(lambda: f"would requeue job {job}" in log(cluster, "head"), "the warden's notice")
-    assert field(cluster, job, "JobState") == ["RUNNING", "RUNNING"]
-
-    configure(cluster)
-    wait_for(lambda: f"{outcome} job {job}" in log(cluster, "head"), "the warden")
-    assert "RUNNING" not in field(cluster, job, "JobState")
-    assert field(cluster, job, "Restarts") == [str(int(outcome == "requeued"))] * 2
-
-
-def test_the_warden_leaves_alone_a_run_that_has_outlived_its_batch_host(cluster, workdir):
-    run = Run(cluster, workdir)
-    batch_host = run.wait_until_running()[0].node
-    cluster.crash(batch_host)
-    ranks = run.wait_until_running(attempt=1)
-    set_down(cluster, batch_host)
-    assert batch_host not in run.held()
-
-    root(cluster, "nvl", "health", "warden", "--once")
-    assert run.slurm("State", "RestartCnt") == [("RUNNING", "0")] * 2
-    assert run.ranks() == ranks
-
-
-@pytest.mark.slurm("24.11")
-def test_a_warden_that_is_cut_off_believes_no_node_dead(cluster, workdir):
-    job = start_tagged_job(cluster, workdir, "r1n[01-03]")
-    cluster.cut("head")
-    report(cluster, job, silent=("r1n02",))
-
-    wait_for(lambda: "no node answers the warden" in log(cluster, "head"), "the warden's doubt")
-    assert reasons(cluster) == {}
 
 
 def test_a_run_starts_without_its_faulty_nodes_and_swaps_for_an_xid_but_not_for_maintenance(cluster, workdir):
