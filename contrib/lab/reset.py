@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ class Baseline:
         reconfigured = self._restore_etc()
         if reconfigured or not self._restore_gently():
             self._restore_by_force()
+        self._forget_returns()
 
     def _restore_gently(self) -> bool:
         """Undo what can be undone at once. False if that was not everything."""
@@ -89,6 +91,12 @@ class Baseline:
         lab = self._lab
         for node in filter(lab.machines.is_on, lab.settings.gpu_node_names):
             gpus.repair(lab, node)
+
+    def _forget_returns(self) -> None:
+        """The hooks count a node's returns to service across boots, and keep it out after too many."""
+        for history in self._lab.path("/var/lib/nvl").glob("*.json"):
+            if history.stem in self._lab.started and json.loads(history.read_text())["returns"]:
+                self._lab.run(["nvl", "health", "clear"], history.stem, user="root")
 
     def _unplugged(self) -> set[str]:
         return self._lab.machines.unplugged() & {HEAD, *self._lab.started}

@@ -77,6 +77,18 @@ def test_a_repaired_node_returns_and_one_that_keeps_failing_stays_out(cluster):
     assert "r1n03 keeps failing" in status(cluster)["alerts"][0]
 
 
+@pytest.mark.slurm("26.05")
+def test_a_reset_lab_has_forgotten_who_returned(cluster):
+    for _ in range(2):
+        cluster.gpu_fault("r1n03")
+        drained(cluster, "r1n03")
+        cluster.repair("r1n03")
+        wait_for(lambda: "back in service" in log(cluster, "r1n03"), "the node's return")
+        assert reasons(cluster) == {}
+        cluster.reset()
+        empty_logs(cluster)
+
+
 def test_old_log_lines_do_not_condemn_a_node_that_an_admin_resumed(cluster):
     cluster.gpu_fault("r1n04", "xid")
     drained(cluster, "r1n04")
