@@ -48,9 +48,7 @@ class Ending:
         wait_status = FAILED if state.wait_status is None else state.wait_status
         batch_step = self._books.presence()[state.batch_host]
         # A component that waits alone would outlast the batch step, so someone must stay to cancel it.
-        is_whole = all(
-            part.state != "PENDING" or not part.het_group for part in self._view.components.values()
-        )
+        is_whole = not any(part.waits_alone for part in self._view.components.values())
         if is_whole and batch_step.connected and not is_overdue(batch_step, self._patience):
             self._books.order(successor="", wait_status=wait_status)
             self._wait_until(

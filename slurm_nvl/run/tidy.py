@@ -57,10 +57,6 @@ def _joined(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
     return tuple(sorted({*old, *new}, key=hostlist.natural_key))
 
 
-def _waits_alone(component: Component) -> bool:
-    return bool(component.het_group) and component.state == "PENDING"
-
-
 class Tidier:
     def __init__(self, view: View, anchored: bool, tell: Callable[[News], None]) -> None:
         self._view = view
@@ -71,7 +67,7 @@ class Tidier:
         self._held: set[str] = set()  # said to stay held
 
     def review(self, state: RunState, busy: frozenset[str]) -> None:
-        waiting = [part.job for part in self._view.components.values() if _waits_alone(part)]
+        waiting = [part.job for part in self._view.components.values() if part.waits_alone]
         wish = (state.failed, state.in_service, busy, waiting)
         if not state.failed or wish == self._done or time.monotonic() < self._not_before:
             return
@@ -82,7 +78,7 @@ class Tidier:
         try:
             for component in self._view.components.values():
                 is_anchor = self._anchored and component.job == state.job
-                if _waits_alone(component):
+                if component.waits_alone:
                     with contextlib.suppress(SlurmError):
                         allocation.park(component)
                 elif component.alive and component.job not in awaited and not is_anchor:

@@ -60,6 +60,11 @@ class Component:
     eligible_time: int = 0
 
     @property
+    def waits_alone(self) -> bool:
+        """Of a running job: Slurm has requeued this later component without the rest."""
+        return bool(self.het_group) and self.state == "PENDING"
+
+    @property
     def alive(self) -> bool:
         return self.state in _ALIVE
 
