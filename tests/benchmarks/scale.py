@@ -24,10 +24,7 @@ LAB = Settings(
     racks=128,
     rack_size=18,
     start_nodes=False,
-    slurm_conf=(
-        SHIPPED_SCHEDULER,
-        "MessageTimeout=900",
-    ),
+    slurm_conf=(SHIPPED_SCHEDULER, "MessageTimeout=900"),
     nvl_yaml="defrag: {min_run_seconds: 0, cancel_interactive: true, observe_only: true}",
 )
 

@@ -31,6 +31,7 @@ HOOKS_LAB = pytest.mark.lab(
 )
 
 
+@pytest.fixture(autouse=True)
 def empty_logs(cluster):
     for node in ["head", *cluster.nodes]:
         cluster.path(LOG, node).write_text("")
@@ -45,10 +46,6 @@ def configure(cluster, **settings):
 
 def root(cluster, *argv, node=None, **options):
     return cluster.run(argv, node, user="root", **options)
-
-
-def drain(cluster, node, reason):
-    root(cluster, "scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")
 
 
 def reasons(cluster):

@@ -117,7 +117,6 @@ def test_a_task_keeps_its_name_when_the_next_leaves_the_array_between_two_querie
     slurm.scontrol("update", f"jobid={array}_1", "comment=first")  # which gives it a record of its own
     meddler = f'#!/bin/sh\n/usr/bin/squeue "$@"\ncase "$*" in *--array*) scontrol release {array}_2; esac\n'
     slurm.lab.write(slurm.folder / "squeue", meddler)
-    slurm.lab.run(["chmod", "+x", slurm.folder / "squeue"], user="root")
     slurm.env["PATH"] = f"{slurm.folder}:/usr/bin"
 
     records = sorted((job["ref"], job["comment"]) for job in slurm.jobs())

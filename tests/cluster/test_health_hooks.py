@@ -9,10 +9,10 @@ from lab import gpus, wait_for
 from slurm_nvl.model import hostlist
 from tests.cluster.health import (
     HOOKS_LAB,
+    LOG,
     configure,
-    drain,
     drained,
-    empty_logs,
+    empty_logs,  # noqa: F401
     field,
     log,
     periodic,
@@ -23,14 +23,9 @@ from tests.cluster.health import (
     verdict,
     without_watch,
 )
-from tests.cluster.runs import Run, script
+from tests.cluster.runs import Run, drain, script
 
 pytestmark = HOOKS_LAB
-
-
-@pytest.fixture(autouse=True)
-def _empty_logs(cluster):
-    empty_logs(cluster)
 
 
 def test_the_prolog_requeues_an_ordinary_job_and_does_not_hold_it(cluster, workdir):
@@ -86,7 +81,7 @@ def test_a_reset_lab_has_forgotten_who_returned(cluster):
         wait_for(lambda: "back in service" in log(cluster, "r1n03"), "the node's return")
         assert reasons(cluster) == {}
         cluster.reset()
-        empty_logs(cluster)
+        cluster.path(LOG, "r1n03").write_text("")
 
 
 def test_old_log_lines_do_not_condemn_a_node_that_an_admin_resumed(cluster):

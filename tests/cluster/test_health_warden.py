@@ -7,7 +7,7 @@ from tests.cluster.health import (
     HOOKS_LAB,
     configure,
     drained,
-    empty_logs,
+    empty_logs,  # noqa: F401
     field,
     is_down,
     log,
@@ -20,11 +20,6 @@ from tests.cluster.health import (
 from tests.cluster.runs import Run, set_down
 
 pytestmark = HOOKS_LAB
-
-
-@pytest.fixture(autouse=True)
-def _empty_logs(cluster):
-    empty_logs(cluster)
 
 
 def test_the_warden_takes_out_what_it_can_confirm_and_harms_no_job(cluster, workdir):
