@@ -8,9 +8,9 @@ import os
 import sys
 
 _ROLES = {
-    "batch": "slurm_nvl.run.batch",
-    "supervisor": "slurm_nvl.run.accession",
-    "agent": "slurm_nvl.run.agent",
+    "batch": "slurm_nvl.run.agent.batch",
+    "supervisor": "slurm_nvl.run.supervisor.main",
+    "agent": "slurm_nvl.run.agent.main",
     "shim": "slurm_nvl.run.shims.dispatch",
 }
 

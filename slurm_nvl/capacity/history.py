@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from slurm_nvl.admin import audit
 from slurm_nvl.capacity import estimate
 from slurm_nvl.capacity.advice import Advice, Question, advise
 from slurm_nvl.capacity.inputs import evidence, logs, outages
@@ -18,10 +19,9 @@ from slurm_nvl.capacity.inputs.evidence import Evidence, Request
 from slurm_nvl.capacity.runs import Recovery
 from slurm_nvl.capacity.site import CapacitySettings
 from slurm_nvl.capacity.units import DAY, HOUR, counted
-from slurm_nvl.defrag import audit
-from slurm_nvl.defrag import settings as defrag_settings
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
+from slurm_nvl.policy.defrag import settings as defrag_settings
 from slurm_nvl.settings import load_section
 
 DEFAULT_DAYS = 90.0

@@ -10,8 +10,8 @@ import click
 
 from slurm_nvl.cli.output import warn
 from slurm_nvl.cli.why import job_name
-from slurm_nvl.defrag import stamp
 from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.run import checkpoint
 from slurm_nvl.slurm.backend import connect
 
 
@@ -25,14 +25,14 @@ def checkpointed(job: str | None) -> None:
     ends a script under `set -e`.
     """
     if job:
-        stamp.stamp(connect(), job)
+        checkpoint.stamp(connect(), job)
         return
     if not (own := os.environ.get("SLURM_JOB_ID")):
         raise UsageError("this is not inside a Slurm job.\nName one: nvl checkpointed JOB.")
     with _warning_only():
-        stamp.note_progress(os.environ)
+        checkpoint.note_progress(os.environ)
     with _warning_only():
-        stamp.stamp(connect(), own)
+        checkpoint.stamp(connect(), own)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import click
 
+from slurm_nvl.admin import audit, journal
 from slurm_nvl.cli.output import json_option, print_json, save, warn
-from slurm_nvl.defrag import audit, journal, settings, words
 from slurm_nvl.model.events import Event
+from slurm_nvl.policy.defrag import settings, words
 
 
 @click.group()
@@ -23,10 +24,11 @@ def defrag() -> None:
 @json_option
 def plan(path: str | None, as_json: bool) -> None:
     """Show what defrag would do, and change nothing."""
-    from slurm_nvl.defrag import planner, snapshot_file
+    from slurm_nvl.policy.defrag import planner
+    from slurm_nvl.status import snapshot_file
 
     if path is None:
-        from slurm_nvl.defrag import live
+        from slurm_nvl.status import live
 
         state, _, limits = live.observe()
     else:
@@ -46,7 +48,7 @@ def plan(path: str | None, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 def run(once: bool, observe_only: bool, as_json: bool) -> None:
     """Reserve racks and requeue the jobs in them."""
-    from slurm_nvl.defrag import daemon
+    from slurm_nvl.admin import defrag as daemon
     from slurm_nvl.slurm.backend import connect
 
     site = settings.load()
@@ -96,7 +98,7 @@ def log(job: int | None, as_json: bool) -> None:
 @json_option
 def snapshot(output: str | None, as_json: bool) -> None:
     """Save the cluster's state for `nvl defrag plan --snapshot`."""
-    from slurm_nvl.defrag import live, snapshot_file
+    from slurm_nvl.status import live, snapshot_file
 
     text = snapshot_file.dump(live.observe().snapshot, as_json or (output or "").endswith(".json"))
     if output:

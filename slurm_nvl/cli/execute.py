@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from slurm_nvl.model.runspec import RunSettings
-from slurm_nvl.run import inquiry, visit
+from slurm_nvl.run import exec, lookup
 from slurm_nvl.settings import load_section
 
 
@@ -32,4 +32,4 @@ def execute(context: click.Context, job: int, node: str | None) -> None:
     """
     if not context.meta["command"]:
         raise click.UsageError(f"The command goes after --, as in: nvl exec {job} -- nvidia-smi")
-    visit.execute(inquiry.find(job, load_section("run", RunSettings)), node, context.meta["command"])
+    exec.execute(lookup.find(job, load_section("run", RunSettings)), node, context.meta["command"])

@@ -9,10 +9,11 @@ import click
 
 from slurm_nvl.cli.output import json_option, print_json, warn
 from slurm_nvl.errors import NvlError, UsageError
-from slurm_nvl.health import imex_files, keeper, overview, saved
+from slurm_nvl.health import imex_files, node_check, saved
 from slurm_nvl.health.rules import Report, Rulebook
 from slurm_nvl.health.settings import load_settings
 from slurm_nvl.model import hostlist
+from slurm_nvl.status import health as overview
 
 _EXIT_CODES = {"healthy": 0, "faulty": 1, "unknown": 3}
 
@@ -45,7 +46,7 @@ def check(rack_domain: str, as_json: bool, **paths: str | None) -> None:
     if any(paths.values()):
         report = saved.judge(saved.Saved(**paths), settings, rack_domain)
     else:
-        report = keeper.examine(settings, rack_domain)
+        report = node_check.examine(settings, rack_domain)
     if as_json:
         print_json(report.to_json())
     else:
@@ -105,7 +106,7 @@ def reset(rack: str, as_json: bool) -> None:
 @health.command()
 def clear() -> None:
     """Forget this node's logged faults and learnt hardware, after a repair without a reboot."""
-    keeper.Keeper(load_settings()).forget()
+    node_check.Keeper(load_settings()).forget()
     print("Forgotten. If nvl drained this node, it returns once it has passed for a while.")
 
 
@@ -113,7 +114,7 @@ def clear() -> None:
 @click.option("--once", is_flag=True, help="Make one round, as from cron.")
 def warden(once: bool) -> None:
     """Set swapped-out and crashed nodes DOWN, and raise alerts. Run it as root beside slurmctld."""
-    from slurm_nvl.health.warden import Warden  # asyncio is slow to import
+    from slurm_nvl.admin.warden import Warden  # asyncio is slow to import
 
     if once:
         Warden().round()

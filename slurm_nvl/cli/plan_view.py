@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from slurm_nvl.cli.marks import MARKS, legend, paint
-from slurm_nvl.defrag import words
-from slurm_nvl.defrag.plan import Outcome, Plan
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.snapshot import Snapshot
+from slurm_nvl.policy.defrag import words
+from slurm_nvl.policy.defrag.plan import Outcome, Plan
 
 _MOST_RACKS_IN_FULL = 12  # of a larger cluster, only the racks that change are drawn
 

@@ -10,14 +10,16 @@ from collections.abc import Iterator
 
 import click
 
+from slurm_nvl.admin import audit, journal
 from slurm_nvl.cli.marks import MARKS, legend, paint
 from slurm_nvl.cli.output import json_option, print_json, save, warn
-from slurm_nvl.defrag import audit, journal, live, words
-from slurm_nvl.defrag.metrics import collect, exposition
-from slurm_nvl.defrag.overview import STATES, Overview, overview
+from slurm_nvl.policy.defrag import words
 from slurm_nvl.settings import load_section
 from slurm_nvl.slurm.command import SlurmDownError
-from slurm_nvl.submit.wishes import SubmitSettings
+from slurm_nvl.status import live
+from slurm_nvl.status.metrics import collect, exposition
+from slurm_nvl.status.overview import STATES, Overview, overview
+from slurm_nvl.submit.nvl_options import SubmitSettings
 
 _WATCH_SECONDS = 5
 _FEWEST_ROWS = 16  # a cluster of no more racks is drawn in one column

@@ -14,11 +14,11 @@ from slurm_nvl.model.racks import NVL72_NODES
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.settings import load_section
 from slurm_nvl.slurm import sbatch
+from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.submit.options import Options
 from slurm_nvl.submit.request import parse_command_line, read_request
 from slurm_nvl.submit.site import LiveSite
 from slurm_nvl.submit.submission import Submission, prepare, prepare_or_pass_on
-from slurm_nvl.submit.wishes import SubmitSettings
 
 HELP = """\
 Usage: nvl sbatch [OPTIONS] SCRIPT [ARGUMENTS]

@@ -9,8 +9,8 @@ import click
 from slurm_nvl.cli.output import json_option, print_json
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.runspec import RunSettings
-from slurm_nvl.run import inquiry
-from slurm_nvl.run.inquiry import Run
+from slurm_nvl.run import lookup
+from slurm_nvl.run.lookup import Run
 from slurm_nvl.settings import load_section
 
 
@@ -28,7 +28,7 @@ def status(job: int | None, watch: bool, slice_size: int | None, as_json: bool) 
         return
     if watch or slice_size:
         raise click.UsageError("--watch and --slice-size are for the rack map; leave out JOB.")
-    run = inquiry.find(job, load_section("run", RunSettings))
+    run = lookup.find(job, load_section("run", RunSettings))
     if as_json:
         print_json(run.to_dict())
     else:

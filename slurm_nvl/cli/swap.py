@@ -6,7 +6,7 @@ import click
 
 from slurm_nvl.cli.output import json_option, print_json
 from slurm_nvl.model.runspec import RunSettings
-from slurm_nvl.run import inquiry
+from slurm_nvl.run import lookup
 from slurm_nvl.settings import load_section
 
 
@@ -16,8 +16,8 @@ from slurm_nvl.settings import load_section
 @json_option
 def swap(job: int, node: str, as_json: bool) -> None:
     """Replace a slow node of a running job by a spare. The node is not drained."""
-    run = inquiry.find(job, load_section("run", RunSettings))
-    spare = inquiry.swap(run, node)
+    run = lookup.find(job, load_section("run", RunSettings))
+    spare = lookup.swap(run, node)
     if as_json:
         print_json({"job": run.job, "node": node, "spare": spare})
     else:

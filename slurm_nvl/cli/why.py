@@ -22,7 +22,9 @@ def job_name(context: click.Context, parameter: click.Parameter, text: str | Non
 @json_option
 def why(job: str, as_json: bool) -> None:
     """Say what a job waits for."""
-    from slurm_nvl.defrag import explain, live, words
+    from slurm_nvl.policy.defrag import words
+    from slurm_nvl.status import live
+    from slurm_nvl.status import why as explain
 
     answer = explain.explain(live.observe(ended=True), job)
     if as_json:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from slurm_nvl.health.probes.nvidia_smi import Gpu, Links, Query
 from slurm_nvl.health.rules import Sign
-from slurm_nvl.health.smi import Gpu, Links, Query
 
 # The driver's recovery actions, by their number in Xid 154 and in NVML.
 RECOVERY_RULES = {

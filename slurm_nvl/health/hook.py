@@ -10,8 +10,9 @@ import signal
 import sys
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.health import journal, tools
-from slurm_nvl.health.keeper import Keeper
+from slurm_nvl.health import log
+from slurm_nvl.health.node_check import Keeper
+from slurm_nvl.health.probes import tools
 from slurm_nvl.health.settings import HealthSettings, load_settings
 
 REFUSED = "refused"  # nvl-hook.sh fails the prolog on this word, and not on a traceback's exit code
@@ -47,7 +48,7 @@ def main() -> int:
         return 0
     except Exception as error:
         what = error if isinstance(error, NvlError) else f"{type(error).__name__}: {error}"
-        journal.say(settings, f"the {hook} hook failed: {what}", loud=True)
+        log.say(settings, f"the {hook} hook failed: {what}", loud=True)
         return int(hook == "watch")
     return 0
 
@@ -68,7 +69,7 @@ def _give_up_after(seconds: float, hook: str, settings: HealthSettings) -> None:
     """Each wait has a deadline of its own; this is one for their sum."""
 
     def give_up(*_: object) -> None:
-        journal.say(settings, f"the {hook} hook gave up after {seconds:g} s", loud=True)
+        log.say(settings, f"the {hook} hook gave up after {seconds:g} s", loud=True)
         os._exit(0)
 
     signal.signal(signal.SIGALRM, give_up)

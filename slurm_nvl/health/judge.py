@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from slurm_nvl.health.memory import Memory
-from slurm_nvl.health.probes import DEVICES, command_source
+from slurm_nvl.health.probes.live import DEVICES, command_source
 from slurm_nvl.health.rules import Finding, Report, Rulebook, Sign
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import check_xids

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import MEGABYTE, read_text
-from slurm_nvl.health import gpu_checks, infiniband, kernel_log, smi
+from slurm_nvl.health import gpu_checks
+from slurm_nvl.health.probes import infiniband, kernel_log
+from slurm_nvl.health.probes import nvidia_smi as smi
 from slurm_nvl.health.rules import REMEDIES, Report, Rulebook, Sign
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import check_xids

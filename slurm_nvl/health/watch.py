@@ -16,10 +16,11 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.health import journal, kernel_log
-from slurm_nvl.health.keeper import Keeper
+from slurm_nvl.health import log
 from slurm_nvl.health.memory import make_private_folder, open_lock, try_lock
-from slurm_nvl.health.probes import Look
+from slurm_nvl.health.node_check import Keeper
+from slurm_nvl.health.probes import kernel_log
+from slurm_nvl.health.probes.live import Look
 from slurm_nvl.health.settings import HealthSettings, load_settings
 from slurm_nvl.health.verdict_file import bell_beside
 from slurm_nvl.settings import settings_path
@@ -53,7 +54,7 @@ class Watch:
                 work()
             except Exception as error:
                 what = error if isinstance(error, NvlError | OSError) else f"{type(error).__name__}: {error}"
-                journal.say_if_new(self._settings, self._said, work.__name__, f"watch: {what}", loud=True)
+                log.say_if_new(self._settings, self._said, work.__name__, f"watch: {what}", loud=True)
                 time.sleep(1)
 
     def _serve(self, bell: socket.socket) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from slurm_nvl.health.gpu_checks import RECOVERY_RULES
+from slurm_nvl.health.probes.nvidia_smi import pci_address
 from slurm_nvl.health.rules import Rulebook, Sign
-from slurm_nvl.health.smi import pci_address
 
 _NVLINK5 = range(144, 151)
 _RECOVERY = 154

@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.model.variables import BASH_ENV_NAME, BYPASS_PROLOG_NAME, without_het_variables
 from slurm_nvl.run.folder import RUN_VARIABLE, RunFolder
 from slurm_nvl.run.processes import MARK_VARIABLE, mark
-from slurm_nvl.run.state import RunState
 from slurm_nvl.slurm.command import SHIM_FOLDER_VARIABLE
 
 _CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")

@@ -13,7 +13,7 @@ from typing import Any
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.model.events import LOG_NAME, Event, parse_events
-from slurm_nvl.run.state import RunState
+from slurm_nvl.model.run_state import RunState
 
 RUN_VARIABLE = "NVL_RUN"
 _CLAIM = "supervisor."

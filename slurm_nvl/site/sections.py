@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from slurm_nvl.capacity.site import CapacitySettings
-from slurm_nvl.defrag.settings import DefragSettings
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.settings import Section, load_section, settings_path
 from slurm_nvl.site.findings import Finding, Fix, or_ok
 from slurm_nvl.slurm.settings import SlurmSettings
-from slurm_nvl.submit.wishes import SubmitSettings
+from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.topology.settings import TopologySettings
 
 

@@ -11,8 +11,8 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack, rack_of_node
 from slurm_nvl.model.slices import SlicePlan, plan_slices
+from slurm_nvl.submit.nvl_options import Wishes
 from slurm_nvl.submit.site import Floor, Site
-from slurm_nvl.submit.wishes import Wishes
 
 
 class Job(NamedTuple):

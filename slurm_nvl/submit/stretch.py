@@ -14,12 +14,12 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.slices import SlicePlan
-from slurm_nvl.slurm import cluster, outlook
+from slurm_nvl.slurm import cluster, queue_forecast
 from slurm_nvl.slurm.command import SlurmError
-from slurm_nvl.slurm.outlook import WallLimit
-from slurm_nvl.submit.durations import parse_slurm_time
+from slurm_nvl.slurm.queue_forecast import WallLimit
 from slurm_nvl.submit.options import Options
 from slurm_nvl.submit.site import Floor
 
@@ -84,11 +84,11 @@ def waiting_limit(
     if plan.count < 2 or not own or not floor.partitions or "clusters" in options:
         return 0
     try:
-        queue = outlook.queue([partition.name for partition in floor.partitions])
+        queue = queue_forecast.queue([partition.name for partition in floor.partitions])
         longer = {minutes for minutes in map(minutes_in, queue.running_limits) if minutes > own}
         if not longer or _can_start_now(plan, options, floor, queue, own):
             return 0
-        limits = outlook.wall_limits(str(os.getuid()))
+        limits = queue_forecast.wall_limits(str(os.getuid()))
     except SlurmError:
         return 0  # the job is as well off as it would be without nvl
     qos_names = options.get("qos").split(",") if "qos" in options else []
@@ -99,11 +99,13 @@ def waiting_limit(
     return longest_harmless(
         own,
         (min(minutes, cap) for minutes in longer),
-        lambda minutes: outlook.likely_start([*one_slice, f"--time={minutes}"], environ),
+        lambda minutes: queue_forecast.likely_start([*one_slice, f"--time={minutes}"], environ),
     )
 
 
-def _can_start_now(plan: SlicePlan, options: Options, floor: Floor, queue: outlook.Queue, own: int) -> bool:
+def _can_start_now(
+    plan: SlicePlan, options: Options, floor: Floor, queue: queue_forecast.Queue, own: int
+) -> bool:
     """Whether the racks are idle, or kept for a job that starts after this one would end."""
     if options.last_of("begin", "constraint", "dependency", "exclude", "hold", "nodefile", "nodelist"):
         return False

@@ -16,11 +16,11 @@ from slurm_nvl.model.tag import JobTag
 from slurm_nvl.model.variables import outside_any_run, without_het_variables
 from slurm_nvl.slurm import sbatch
 from slurm_nvl.submit import components, grammar, resources, stretch
+from slurm_nvl.submit.nvl_options import SubmitSettings, Wishes, read_wishes
 from slurm_nvl.submit.options import Option, Options, UnreadableError
 from slurm_nvl.submit.request import Request, hosts
 from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
 from slurm_nvl.submit.site import Floor, Site
-from slurm_nvl.submit.wishes import SubmitSettings, Wishes, read_wishes
 
 _SRUN_BY_PATH = re.compile(rb"^[ \t]*(?:exec |time )?((?:/[\w.-]+)+/srun)\s", re.MULTILINE)
 

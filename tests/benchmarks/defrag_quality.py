@@ -14,9 +14,9 @@ from dataclasses import replace
 
 from lab import Lab, Settings, wait_for
 
-from slurm_nvl.defrag.planner import plan
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag.planner import plan
 
 RESTART_SECONDS = 120
 LAB = Settings(

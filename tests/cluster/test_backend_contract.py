@@ -6,7 +6,7 @@ import time
 import pytest
 from lab import roots, wait_for
 
-from slurm_nvl.defrag.constraints import gpus_in
+from slurm_nvl.policy.defrag.constraints import gpus_in
 
 _PRELUDE = """
 import json, sys

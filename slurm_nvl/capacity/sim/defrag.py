@@ -11,10 +11,10 @@ from slurm_nvl.capacity.sim.policies import Rules
 from slurm_nvl.capacity.sim.run import Follower, Run
 from slurm_nvl.capacity.sim.scheduler import Scheduler, Waiting
 from slurm_nvl.capacity.units import HOUR
-from slurm_nvl.defrag.plan import Plan
-from slurm_nvl.defrag.planner import plan as plan_defrag
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag.plan import Plan
+from slurm_nvl.policy.defrag.planner import plan as plan_defrag
 
 # When to ask again after a refusal. Every minute, as the daemon does, would make a year take an hour.
 _RETRY_SECONDS = 600.0

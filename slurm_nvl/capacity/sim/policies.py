@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from slurm_nvl.capacity.site import CapacitySettings
-from slurm_nvl.defrag.settings import DefragSettings
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES, MAX_SLICES, SlicePlan, plan_slices
+from slurm_nvl.policy.defrag.settings import DefragSettings
 
 
 class Policy(Enum):

@@ -18,7 +18,7 @@ from slurm_nvl.capacity.sim.policies import Policy, Rules, shape
 from slurm_nvl.capacity.sim.run import Follower, Run, Slice
 from slurm_nvl.capacity.sim.scheduler import Scheduler, Waiting
 from slurm_nvl.model.slices import SlicePlan
-from slurm_nvl.run.ladder import Rung, choose_rung
+from slurm_nvl.policy.recovery.ladder import Rung, choose_rung
 
 SAMPLES = 200
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.processes import MARK_VARIABLE
 from slurm_nvl.run.shims import srun_options, streams
@@ -18,7 +19,6 @@ from slurm_nvl.run.shims.dispatch import become
 from slurm_nvl.run.shims.layout import Hosts, Layout, ignored_limit, is_plain, lay_out
 from slurm_nvl.run.shims.srun_options import Call, UnreadableError
 from slurm_nvl.run.shims.step import Step
-from slurm_nvl.run.state import RunState
 from slurm_nvl.slurm import steps
 from slurm_nvl.slurm.command import run
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run.environment import counts
 from slurm_nvl.run.processes import GENERATION_VARIABLE, MARK_VARIABLE, mark
 from slurm_nvl.run.shims import layout as layouts
 from slurm_nvl.run.shims.layout import Layout
 from slurm_nvl.run.shims.srun_options import Call
-from slurm_nvl.run.state import RunState
 from slurm_nvl.slurm import het_steps
 from slurm_nvl.slurm.steps import Part
 

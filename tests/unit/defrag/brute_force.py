@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from slurm_nvl.defrag.plan import Limits
-from slurm_nvl.defrag.planner import plan
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag.plan import Limits
+from slurm_nvl.policy.defrag.planner import plan
 
 
 def small_cluster(seed):

@@ -1,10 +1,10 @@
 """A pretend Slurm and clock, for the executor's logic. tests/cluster holds the executor to the real one."""
 
-from slurm_nvl.defrag import reading
-from slurm_nvl.defrag.jobs import gather
-from slurm_nvl.defrag.settings import DefragSettings
+from slurm_nvl.admin import cluster_state
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
+from slurm_nvl.policy.defrag.jobs import gather
+from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.slurm.command import SlurmError
 from slurm_nvl.slurm.policy import PartitionRules
 from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
@@ -30,8 +30,8 @@ def pending(id, count, tag="", **fields):
 
 
 def reading_of(records, nodes=NODES, reservations=(), partitions=PARTITIONS, **fields):
-    return reading.Reading(
-        reading.Look(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
+    return cluster_state.Reading(
+        cluster_state.Look(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
     )
 
 

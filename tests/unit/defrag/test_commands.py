@@ -5,15 +5,16 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
+from slurm_nvl.admin.journal import Journal
 from slurm_nvl.cli import rack_map
 from slurm_nvl.cli.commands import nvl
-from slurm_nvl.defrag import explain, metrics, snapshot_file, survey
-from slurm_nvl.defrag.journal import Journal
-from slurm_nvl.defrag.live import Cluster
-from slurm_nvl.defrag.overview import overview
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
+from slurm_nvl.policy.defrag import snapshot
 from slurm_nvl.slurm.records import Reservation
+from slurm_nvl.status import metrics, snapshot_file, why
+from slurm_nvl.status.live import Cluster
+from slurm_nvl.status.overview import overview
 from tests.unit.defrag import brute_force
 from tests.unit.defrag.pretend import NODES, NOW, SETTINGS, pending, reading_of, running
 
@@ -43,7 +44,7 @@ def planned(tmp_path):
 
 def live(*records, **fields):
     seen = reading_of(records, **fields)
-    return Cluster(survey.snapshot(seen, Journal(), SETTINGS), seen.look, SETTINGS)
+    return Cluster(snapshot.snapshot(seen, Journal(), SETTINGS), seen.look, SETTINGS)
 
 
 @pytest.mark.parametrize("saved", [WHAT_IF, WHAT_IF.replace("\n", "\r\n").encode("utf-16")])
@@ -119,9 +120,9 @@ def test_why(name, sentence):
         pending(8, 1, priority=0, array_task="8_2"),
         pending(9, 6),
     )
-    assert explain.explain(cluster, name).reason == sentence
+    assert why.explain(cluster, name).reason == sentence
     with pytest.raises(NvlError, match="no job 99"):
-        explain.explain(cluster, "99")
+        why.explain(cluster, "99")
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from slurm_nvl.defrag import audit, daemon, journal, reading
-from slurm_nvl.defrag.settings import DefragSettings
+from slurm_nvl.admin import audit, cluster_state, defrag, journal
 from slurm_nvl.errors import NvlError
+from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.slurm.records import Reservation
 from tests.unit.defrag.pretend import NOW, PARTITIONS, RACKS, Killed, PretendSlurm, pending, running
 
@@ -26,14 +26,16 @@ class Site:
         self.settings = DefragSettings(state_dir=str(folder), poll_seconds=30, start_seconds=120, **settings)
         folder.mkdir(exist_ok=True)
         monkeypatch.setattr(time, "time", lambda: slurm.now)
-        monkeypatch.setattr(daemon, "time", SimpleNamespace(time=time.time, sleep=slurm.sleep))
+        monkeypatch.setattr(defrag, "time", SimpleNamespace(time=time.time, sleep=slurm.sleep))
         monkeypatch.setattr(
-            reading, "read", lambda _: reading.Reading(reading.look(slurm), RACKS, PARTITIONS)
+            cluster_state,
+            "read",
+            lambda _: cluster_state.Reading(cluster_state.look(slurm), RACKS, PARTITIONS),
         )
         monkeypatch.setattr(journal, "save", lambda *arguments: (slurm.may_die(), SAVE(*arguments)))
 
     def run(self):
-        daemon.run_once(self.slurm, self.settings, lambda event: None)
+        defrag.run_once(self.slurm, self.settings, lambda event: None)
 
     def called(self, name):
         return [ref for call, ref in self.slurm.calls if call == name]

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_nvl.defrag import milp
-from slurm_nvl.defrag.headroom import headroom
-from slurm_nvl.defrag.plan import Limits
-from slurm_nvl.defrag.planner import plan
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag import milp
+from slurm_nvl.policy.defrag.headroom import headroom
+from slurm_nvl.policy.defrag.plan import Limits
+from slurm_nvl.policy.defrag.planner import plan
 from tests.unit.defrag import brute_force
 from tests.unit.defrag.pretend import RACKS
 

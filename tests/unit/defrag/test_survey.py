@@ -2,18 +2,18 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_nvl.defrag import survey
-from slurm_nvl.defrag.directives import Signal, directive, parse_signal
-from slurm_nvl.defrag.journal import Journal
-from slurm_nvl.defrag.stamp import stamped
+from slurm_nvl.admin.journal import Journal
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.signals import Signal, directive, parse_signal
+from slurm_nvl.policy.defrag import snapshot
+from slurm_nvl.run.checkpoint import stamped
 from slurm_nvl.slurm.policy import PartitionRules, QosRules, parse_quotas
 from slurm_nvl.slurm.records import Reservation
 from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, reading_of, running
 
 
 def surveyed(*records, settings=SETTINGS, **fields):
-    return survey.snapshot(reading_of(records, **fields), Journal(), settings)
+    return snapshot.snapshot(reading_of(records, **fields), Journal(), settings)
 
 
 def het(leader, *parts):

@@ -6,7 +6,8 @@ import pytest
 import yaml
 from lab import gpus
 
-from slurm_nvl.health import imex, keeper, probes
+from slurm_nvl.health import node_check
+from slurm_nvl.health.probes import imex, live
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.settings import parse_section
 
@@ -53,7 +54,7 @@ class Node:
 
     def check(self):
         """The verdict that a prolog leaves, and the rules of its findings."""
-        keeper.Keeper(self.settings).check("urgent")
+        node_check.Keeper(self.settings).check("urgent")
         return self.verdict["verdict"], {finding["rule"] for finding in self.verdict["findings"]}
 
     @property
@@ -70,8 +71,8 @@ def node(tmp_path_factory, monkeypatch):
     node = Node(tmp_path_factory.mktemp("node"))  # a short path, for the watch's socket
     monkeypatch.setenv("NVL_CONFIG", str(node.folder / "nvl.yaml"))
     monkeypatch.setenv("PATH", f"{node.folder}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(keeper, "_uptime", lambda: node.uptime)
+    monkeypatch.setattr(node_check, "_uptime", lambda: node.uptime)
     monkeypatch.setattr(imex, "starts_at_boot", lambda: False)
-    monkeypatch.setattr(probes, "_OWN_CGROUPS", str(node.folder / "cgroup"))
+    monkeypatch.setattr(live, "_OWN_CGROUPS", str(node.folder / "cgroup"))
     node.uptime = 86400
     return node

@@ -4,15 +4,17 @@ import random
 
 import pytest
 
-from slurm_nvl.health import abandoned, overview, reports, steps
-from slurm_nvl.health.board import Board
-from slurm_nvl.health.marks import Note, Reason
+from slurm_nvl.admin import abandoned_runs
 from slurm_nvl.health.memory import History
 from slurm_nvl.health.rules import RULES, Report, Rulebook, Sign
 from slurm_nvl.health.settings import HealthSettings
+from slurm_nvl.model.drain_reason import Note, Reason
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import JobTag
+from slurm_nvl.policy.drains import own_node, takedowns
+from slurm_nvl.policy.drains.cluster_health import Board
 from slurm_nvl.slurm.node_admin import Allocation, NodeRecord
+from slurm_nvl.status import health
 
 RACKS = [Rack(f"r{r}", tuple(f"r{r}n{n}" for n in range(1, 10))) for r in range(1, 5)]
 R1, R2 = RACKS[0].nodes, RACKS[1].nodes
@@ -45,7 +47,7 @@ def race(faults, seed, *before):
         step, pending[node] = pending[node], None
         if step is None:
             age = clock - claimed.get(node, clock)
-            pending[node] = steps.when_faulty(
+            pending[node] = own_node.when_faulty(
                 node, faults[node], board(*records.values()), age, False, SETTINGS
             )
         elif step.action == "wait":
@@ -65,7 +67,7 @@ def race(faults, seed, *before):
 def test_a_storm_in_one_rack_stops_at_its_limit(seed):
     result, held = race(dict.fromkeys(R1, report("xid-119")), seed)
     assert (len(result.reasons), len(held)) == (3, 6)
-    assert "max_drains_per_rack (3) is reached in r1" in overview.alerts(result)[0]
+    assert "max_drains_per_rack (3) is reached in r1" in health.alerts(result)[0]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -79,8 +81,8 @@ def test_most_of_a_rack_is_one_fault_whatever_the_limit_on_nodes(seed):
     earlier = [out(node, OURS) for node in R1[6:]]
     result, held = race(dict.fromkeys(R1[:4], report("xid-149", "recovery-reset")), seed, *earlier)
     assert not held
-    assert overview.entries(result)[0].nodes == list(R1[:4])
-    assert "rack r1" in overview.entries(result)[0].reason
+    assert health.entries(result)[0].nodes == list(R1[:4])
+    assert "rack r1" in health.entries(result)[0].reason
 
 
 def test_a_few_nodes_links_are_their_own_fault_and_so_is_a_lost_gpu():
@@ -98,7 +100,10 @@ def test_rack_faults_have_a_limit_too():
 def test_an_early_victim_joins_its_racks_fault():
     rack = Reason.of_rack("r1", "rack-fabric")
     seen = board(out(R1[0], f"nvl: {report('nvlink-down').headline()}"), *(out(n, rack) for n in R1[1:6]))
-    assert steps.when_faulty(R1[0], report("nvlink-down"), seen, 0, False, SETTINGS)[:2] == ("reword", rack)
+    assert own_node.when_faulty(R1[0], report("nvlink-down"), seen, 0, False, SETTINGS)[:2] == (
+        "reword",
+        rack,
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,14 +151,15 @@ def test_every_rule_gives_a_reason_that_is_known_again():
 )
 def test_the_way_back(record, passing_for, returns, action):
     assert (
-        steps.when_not_faulty(record, passing_for, History(returns=returns), SETTINGS, NOW).action == action
+        own_node.when_not_faulty(record, passing_for, History(returns=returns), SETTINGS, NOW).action
+        == action
     )
 
 
 def downs(records, dead=(), parts=(R1[:4], R2[:4]), state="running", others=(), **claims):
     tag = JobTag(supervised=True, **claims).attach("")
     jobs = [Allocation(7 + n, 7, state, nodes, nodes[0], tag) for n, nodes in enumerate(parts)] + list(others)
-    found = reports.takedowns(reports.hints(jobs), dead, reports.Jobs(jobs), board(*records))
+    found = takedowns.takedowns(takedowns.hints(jobs), dead, takedowns.Jobs(jobs), board(*records))
     return {node: reason for node, reason, limit in found if not limit}
 
 
@@ -202,4 +208,4 @@ def test_only_a_supervised_run_with_neither_batch_host_nor_follower_may_be_aband
         job(6, run),
         job(7, JobTag(supervised=True, follows=6)),
     ]
-    assert [found.job for found in abandoned.without_batch_step(jobs)] == [1]
+    assert [found.job for found in abandoned_runs.without_batch_step(jobs)] == [1]

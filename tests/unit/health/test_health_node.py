@@ -12,7 +12,8 @@ from lab import wait_for
 from lab.config import FRAGMENTS
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.health import imex, imex_files, keeper, kernel_log, tools
+from slurm_nvl.health import imex_files, node_check
+from slurm_nvl.health.probes import imex, kernel_log, tools
 from slurm_nvl.health.verdict_file import ReportedFault, fresh_fault, read_fault
 from slurm_nvl.health.xids import Ledger
 
@@ -97,7 +98,7 @@ def test_the_kernel_log_is_read_before_a_tool_can_hang(node):
 def test_a_slow_slurm_makes_no_fault_and_hides_none(node):
     node.configure(slurm_timeout_seconds=0.05)
     node.tool("sinfo", "exec sleep 60")
-    assert not keeper.Keeper(node.settings).check("periodic")
+    assert not node_check.Keeper(node.settings).check("periodic")
     assert "sinfo gave no answer" in node.log
     node.show("ecc")
     assert node.check() == ("faulty", {"ecc-uncorrectable"})
@@ -117,7 +118,7 @@ def test_a_slow_slurm_makes_no_fault_and_hides_none(node):
 def test_a_sites_command(node, script, options, verdict):
     node.tool("site", script)
     node.configure(commands={"site": {"run": ["site"], **options}})
-    hooks = keeper.Keeper(node.settings)
+    hooks = node_check.Keeper(node.settings)
     hooks.run_commands(hooks.take_due_commands())
     assert node.check()[0] == verdict
     assert hooks.take_due_commands() == []
@@ -157,9 +158,9 @@ def test_an_xid_stands_until_it_is_cleared_and_then_condemns_no_more(node):
     node.show("xid")
     node.check()
     assert node.check() == ("faulty", {"xid-119"})
-    keeper.Keeper(node.settings).forget()
+    node_check.Keeper(node.settings).forget()
     assert node.check() == HEALTHY
-    assert keeper.examine(node.settings).verdict == "healthy"
+    assert node_check.examine(node.settings).verdict == "healthy"
 
 
 def test_what_is_logged_in_a_pause_is_passed_over(node):

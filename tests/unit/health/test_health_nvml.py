@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from slurm_nvl.health import gpu_checks, nvml, probes
+from slurm_nvl.health import gpu_checks
+from slurm_nvl.health.probes import live, nvml
 
 pynvml = pytest.importorskip("pynvml")
 
@@ -75,7 +76,7 @@ def test_what_the_library_says(monkeypatch, troubles, rule):
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", Library(**troubles).function)
 
-    query, links = probes.from_nvml(json.dumps(nvml.read(pynvml)))
+    query, links = live.from_nvml(json.dumps(nvml.read(pynvml)))
 
     signs = [*gpu_checks.check_gpus(query, 2), *gpu_checks.check_links(links, query, None)]
     assert [(sign.rule, sign.gpu) for sign in signs] == ([(rule, "0009:01:00")] if rule else [])
@@ -87,7 +88,7 @@ def test_nvidia_smi_is_asked_when_the_binding_does_not_work(node, monkeypatch, t
         f"open({str(tmp_path / 'tried')!r}, 'w')\nraise OSError('no library')"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(probes.sys.modules, "pynvml")
+    monkeypatch.delitem(live.sys.modules, "pynvml")
     node.configure(source="auto")
     node.show("ecc")
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from slurm_nvl.model.run_messages import Presence, Report
 from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.model.slices import SlicePlan
-from slurm_nvl.run import recovery
-from slurm_nvl.run.messages import Presence, Report
+from slurm_nvl.policy.recovery import decisions
 from slurm_nvl.slurm.allocation import Component
 
 SPEC = RunSpec(SlicePlan(2, 3, 2), b"#!/bin/sh\n", "token")
@@ -15,13 +15,13 @@ RACK_OF = {node: node[0] for node in FIRST.nodes + SECOND.nodes}
 
 
 def starting(spec=SPEC):
-    return recovery.first_state(
-        spec, FIRST, [recovery.place(spec, c, RACK_OF) for c in (FIRST, SECOND)], None
+    return decisions.first_state(
+        spec, FIRST, [decisions.place(spec, c, RACK_OF) for c in (FIRST, SECOND)], None
     )
 
 
 def running(spec=SPEC, **changes):
-    return replace(recovery.settle(starting(spec), (), 0), **changes)
+    return replace(decisions.settle(starting(spec), (), 0), **changes)
 
 
 def agents(state, **others):

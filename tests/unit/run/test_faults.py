@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 
+from slurm_nvl.model.run_messages import Presence, lease_seconds
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.tag import JobTag
-from slurm_nvl.run import moves, recovery, relay, tidy
-from slurm_nvl.run.faults import Fault, all_clear, broken_attempt, find_faults
+from slurm_nvl.policy.recovery import decisions
+from slurm_nvl.policy.recovery.decisions import Circumstances
+from slurm_nvl.policy.recovery.faults import Fault, all_clear, broken_attempt, find_faults
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.messages import Presence, lease_seconds
-from slurm_nvl.run.recovery import Circumstances
+from slurm_nvl.run.supervisor import moves, relay, release_nodes
 from slurm_nvl.slurm.cluster import Node
 from tests.unit.run.states import FIRST, SECOND, SPEC, agent, agents, running
 
@@ -22,7 +23,7 @@ def causes(state, presence, nodes=(), **launch):
 
 def after(cause, *nodes, spec=SPEC):
     faults = [Fault(node, cause, "") for node in nodes]
-    return recovery.recover(spec, running(spec), faults, Circumstances(1000.0)).state
+    return decisions.recover(spec, running(spec), faults, Circumstances(1000.0)).state
 
 
 @pytest.mark.parametrize(
@@ -75,9 +76,9 @@ def test_a_fenced_node_or_a_lost_script_breaks_the_attempt():
 
 
 def test_the_batch_host_and_a_second_node_are_never_shed():
-    assert tidy.surplus(after("silent", "b1", "b2"), SECOND, ()).sheddable == ("b2",)
+    assert release_nodes.surplus(after("silent", "b1", "b2"), SECOND, ()).sheddable == ("b2",)
     moved = after("silent", "a1", "a2", "a3")
-    assert set(FIRST.nodes) - set(tidy.surplus(moved, FIRST, ()).sheddable) == {"a1", "a4"}
+    assert set(FIRST.nodes) - set(release_nodes.surplus(moved, FIRST, ()).sheddable) == {"a1", "a4"}
 
 
 @pytest.mark.parametrize(
@@ -91,17 +92,19 @@ def test_the_batch_host_and_a_second_node_are_never_shed():
 )
 def test_a_moved_slices_component_goes_whole_only_where_that_is_safe(site, kept):
     state = replace(after("silent", "b1", "b2", "b3"), site=site)
-    assert set(SECOND.nodes) - set(tidy.surplus(state, SECOND, ()).sheddable) == kept
-    assert "b4" not in tidy.surplus(state, SECOND, {"b4"}).sheddable
+    assert set(SECOND.nodes) - set(release_nodes.surplus(state, SECOND, ()).sheddable) == kept
+    assert "b4" not in release_nodes.surplus(state, SECOND, {"b4"}).sheddable
 
 
 def test_a_live_batch_host_is_never_reported_as_released():
-    assert tidy.reported(JobTag(), after("verdict", "a1", "a2", "b2"), FIRST, ()) == JobTag(released=("a2",))
+    assert release_nodes.reported(JobTag(), after("verdict", "a1", "a2", "b2"), FIRST, ()) == JobTag(
+        released=("a2",)
+    )
 
 
 def test_a_follower_avoids_recent_failures_and_ends_with_the_run():
     spec = replace(SPEC, slice_options=("--exclude=x[1-2]", "--qos=high"), signal="USR1@90")
-    state = replace(recovery.settle(after("silent", "b1"), (), 0), end_time=9000)
+    state = replace(decisions.settle(after("silent", "b1"), (), 0), end_time=9000)
 
     def options(now):
         return set(moves.follower_options(spec, state, RunFolder("/runs/7"), now))
@@ -112,7 +115,7 @@ def test_a_follower_avoids_recent_failures_and_ends_with_the_run():
 
 def test_a_batch_signal_is_sent_once_in_place_of_a_dead_batch_host():
     spec = replace(SPEC, signal="B:USR1@90")
-    state = replace(recovery.settle(after("silent", "a1"), (), 0), end_time=1000)
+    state = replace(decisions.settle(after("silent", "a1"), (), 0), end_time=1000)
     presence = agents(state, a2=agent("a2", script=1))
     assert relay.with_signals(spec, state, presence, 900).signals == ()
     warned = relay.with_signals(spec, state, presence, 911)

@@ -9,13 +9,13 @@ import pytest
 
 from slurm_nvl import membership, notify
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.runspec import RunSettings, RunSpec
-from slurm_nvl.run.books import membership_of
 from slurm_nvl.run.folder import Claim, Context, RunFolder
-from slurm_nvl.run.hub import Hub
 from slurm_nvl.run.processes import Process, doomed
-from slurm_nvl.run.state import RunState
-from slurm_nvl.run.watchdog import Watchdog
+from slurm_nvl.run.supervisor.server import Hub
+from slurm_nvl.run.supervisor.state_store import membership_of
+from slurm_nvl.run.supervisor.watchdog import Watchdog
 from slurm_nvl.run.wire import ask
 from tests.unit.run.states import SPEC, running
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from slurm_nvl.model.run_state import RunState, Slice
 from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.variables import outside_any_run
@@ -12,7 +13,6 @@ from slurm_nvl.run.environment import script_environment
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims import scontrol, squeue
 from slurm_nvl.run.shims.record import Record
-from slurm_nvl.run.state import RunState, Slice
 
 SLICES = (Slice("b", 70, 0, ("b2", "b3")), Slice("a", 71, 1, ("a1", "a2")))
 STATE = RunState(70, "token", 0, "b1", SLICES, members=("b2", "b3", "a1", "a2"), attempt=2)

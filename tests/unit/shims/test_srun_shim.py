@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.run_state import RunState, Slice
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims import gpus, ledger, multi_prog, srun_options, streams
 from slurm_nvl.run.shims.layout import Hosts, ignored_limit, is_plain, lay_out
 from slurm_nvl.run.shims.step import Step
-from slurm_nvl.run.state import RunState, Slice
 
 MEMBERS = ("b1", "b2", "a1", "a2")
 SLICES = (Slice("b", 70, 0, MEMBERS[:2], ("b3",)), Slice("a", 71, 1, MEMBERS[2:]))

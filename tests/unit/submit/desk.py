@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.runspec import RunSettings, spec_in
+from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.submit.options import Options, parse_words
 from slurm_nvl.submit.request import parse_command_line, read_request
 from slurm_nvl.submit.site import Floor
 from slurm_nvl.submit.submission import prepare
-from slurm_nvl.submit.wishes import SubmitSettings
 
 
 class PaperSite(NamedTuple):

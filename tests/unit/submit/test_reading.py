@@ -3,7 +3,7 @@
 import pytest
 
 from slurm_nvl.errors import UsageError
-from slurm_nvl.submit.durations import parse_duration, parse_slurm_time
+from slurm_nvl.model.durations import parse_duration, parse_slurm_time
 from slurm_nvl.submit.request import hosts, parse_command_line, read_request
 
 

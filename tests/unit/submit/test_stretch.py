@@ -2,11 +2,11 @@
 
 import pytest
 
-from slurm_nvl.slurm import cluster, outlook
+from slurm_nvl.slurm import cluster, queue_forecast
 from slurm_nvl.slurm.cluster import Node
 from slurm_nvl.slurm.command import SlurmDownError
-from slurm_nvl.slurm.outlook import Queue, WallLimit
 from slurm_nvl.slurm.partitions import Partition
+from slurm_nvl.slurm.queue_forecast import Queue, WallLimit
 from slurm_nvl.submit.stretch import ceiling, longest_harmless
 from tests.unit.submit.desk import FOUR_RACKS, PaperSite, parts, spec, submission
 
@@ -14,9 +14,11 @@ from tests.unit.submit.desk import FOUR_RACKS, PaperSite, parts, spec, submissio
 @pytest.fixture
 def limits(script, monkeypatch):
     """Submits to a cluster where jobs of 2 and 12 hours run, and gives the components' limits."""
-    monkeypatch.setattr(outlook, "queue", lambda _: Queue(frozenset({"2:00:00", "12:00:00", "5:00"}), None))
-    monkeypatch.setattr(outlook, "wall_limits", lambda _: [])
-    monkeypatch.setattr(outlook, "likely_start", lambda *_: 1000)
+    monkeypatch.setattr(
+        queue_forecast, "queue", lambda _: Queue(frozenset({"2:00:00", "12:00:00", "5:00"}), None)
+    )
+    monkeypatch.setattr(queue_forecast, "wall_limits", lambda _: [])
+    monkeypatch.setattr(queue_forecast, "likely_start", lambda *_: 1000)
 
     def submit(line, state="allocated", partition=(), **settings):
         floor = FOUR_RACKS.floor._replace(partitions=(Partition("gpu", "", **dict(partition)),))
@@ -59,7 +61,7 @@ def test_a_failed_question_costs_only_the_remedy(limits, monkeypatch):
     def fail(_):
         raise SlurmDownError("busy")
 
-    monkeypatch.setattr(outlook, "queue", fail)
+    monkeypatch.setattr(queue_forecast, "queue", fail)
     assert limits("-N32 -t30") == (["30", "30"], "")
 
 

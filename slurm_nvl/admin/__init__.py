@@ -1,0 +1,1 @@
+"""What runs on the controller: one loop, with a module for each duty."""

@@ -1,0 +1,118 @@
+"""Everything that one pass asks Slurm."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.model.signals import directive
+from slurm_nvl.policy.defrag.jobs import Job, gather
+from slurm_nvl.slurm import cluster, policy, reasons, topology
+from slurm_nvl.slurm.backend import Backend
+from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.policy import PartitionRules, QosRules, Quota
+from slurm_nvl.slurm.records import NodeRecord, Reservation
+
+_MOST_SCRIPTS = 10  # read in one pass
+
+
+@dataclass(frozen=True)
+class Look:
+    """What changes from second to second."""
+
+    now: float
+    jobs: Mapping[str, Job]
+    nodes: Mapping[str, NodeRecord]
+    reservations: Sequence[Reservation] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    look: Look
+    racks: Sequence[Rack]
+    partitions: Mapping[str, PartitionRules]
+    nested: bool = False  # racks form larger blocks, which bind a job that has no segments
+    fifo: bool = False  # under priority/basic, a priority is only a place in the line
+    exempt_seconds: float = 0  # PreemptExemptTime
+    qos: Mapping[str, QosRules] | None = field(default_factory=dict)  # None if slurmdbd does not answer
+    free_licenses: Mapping[str, int] = field(default_factory=dict)
+    quotas: Sequence[Quota] = ()
+    segments: Mapping[int, int] = field(default_factory=dict)  # by job, from its script
+
+
+def look(slurm: Backend, ended: bool = False) -> Look:
+    with ThreadPoolExecutor() as pool:
+        nodes, reservations = pool.submit(slurm.nodes), pool.submit(slurm.reservations)
+        jobs = gather(slurm.jobs(ended=ended))
+        return Look(time.time(), jobs, nodes.result(), reservations.result())
+
+
+def read(slurm: Backend, ended: bool = False) -> Reading:
+    with ThreadPoolExecutor() as pool:
+        settings, rules, blocks = (
+            pool.submit(cluster.config),
+            pool.submit(policy.partitions),
+            pool.submit(_layout),
+        )
+        seen = look(slurm, ended)
+        config, partitions, layout = settings.result(), rules.result(), blocks.result()
+    if not (racks := [rack for rack in cluster.parse_racks(layout) if rack.nodes]):
+        raise NvlError(
+            "Slurm knows no racks: it has no block topology.\nMake one with `nvl topology generate`."
+        )
+    waiting = [job for job in seen.jobs.values() if job.pending and not reasons.waits_for(job.head.reason)]
+    accounting = bool(waiting) and "slurmdbd" in config.get("AccountingStorageType", "")
+    limited = "limits" in config.get("AccountingStorageEnforce", "") and any(job.parts[1:] for job in waiting)
+    return Reading(
+        seen,
+        racks,
+        partitions,
+        nested="AggregatedBlock" in layout,
+        fifo=config.get("PriorityType") == "priority/basic",
+        exempt_seconds=policy.length(config.get("PreemptExemptTime", "")) or 0,
+        qos=_qos_rules() if accounting else {},
+        free_licenses=policy.free_licenses() if any(job.head.licenses for job in waiting) else {},
+        quotas=policy.quotas() if limited else (),
+        segments=_segments(slurm, waiting, max(len(rack.nodes) for rack in racks)),
+    )
+
+
+def script_option(slurm: Backend, job: Job, option: str) -> str:
+    """Empty for an interactive job, and for one whose script is not ours to read."""
+    return directive(_unless_refused(lambda: slurm.script(job.head.id)), option)
+
+
+def _layout() -> str:
+    return _unless_refused(topology.describe_loaded)  # some releases call a flat topology an error
+
+
+def _unless_refused(ask: Callable[[], str]) -> str:
+    try:
+        return ask()
+    except SlurmDownError:
+        raise
+    except SlurmError:
+        return ""
+
+
+def _qos_rules() -> dict[str, QosRules] | None:
+    with contextlib.suppress(SlurmError):
+        return policy.qos_rules()
+    return None
+
+
+def _segments(slurm: Backend, waiting: list[Job], rack_size: int) -> dict[int, int]:
+    unknown = [
+        job
+        for job in sorted(waiting, key=lambda job: -job.head.priority)
+        if job.head.segment is None and not job.tag.segment and job.head.node_count > rack_size
+    ]
+    sizes = {job.head.id: script_option(slurm, job, "segment") for job in unknown[:_MOST_SCRIPTS]}
+    return {
+        job: int(size) for job, size in sizes.items() if size.isascii() and size.isdigit() and len(size) < 6
+    }

@@ -1,0 +1,259 @@
+"""Carrying out operations. Each round looks at the cluster anew, and takes one step for each job."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from slurm_nvl import notify
+from slurm_nvl.admin import audit, journal
+from slurm_nvl.admin.cluster_state import Look
+from slurm_nvl.admin.journal import Operation, Stage, Victim
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.events import Event
+from slurm_nvl.policy.defrag import steps, words
+from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX, RESERVATION_PREFIX, reservation_name
+from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.settings import DefragSettings
+from slurm_nvl.policy.defrag.steps import Step
+from slurm_nvl.slurm.backend import Backend
+from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+
+
+class Executor:
+    def __init__(self, slurm: Backend, settings: DefragSettings, report: Callable[[Event], None]) -> None:
+        self.slurm, self.settings, self._report = slurm, settings, report
+        self.journal = journal.load(settings.state_dir)
+        self.refusals: list[SlurmError] = []
+        self._saves = 0
+
+    def record(self, job: int, kind: str, message: str, **details: Any) -> None:
+        event = Event(time.time(), job, kind, message, details)
+        audit.append(self.settings.state_dir, event)
+        notify.send(self.settings.notify_command, "defrag", event.to_dict())
+        self._report(event)
+
+    def save(self) -> None:
+        journal.save(self.settings.state_dir, self.journal)
+        self._saves += 1
+
+    def advance(self, look: Look, halt: str = "") -> bool:
+        """One round; true if anything moved. `halt` is a reason to disturb no further job."""
+        before = self._saves
+        victims = [v for op in self.journal.operations for v in op.victims if v.stage != "done"]
+        leaving = {ref for victim in victims for ref in (victim.ref, *victim.followers)}
+        for operation in list(self.journal.operations):
+            unfinished = operation.hold_seconds is not None or any(v.running for v in operation.victims)
+            if not operation.outcome:
+                over = steps.why_over(operation, look, leaving, self.settings) or halt * unfinished
+                if over:
+                    self._end(operation, over, look.now)
+            try:
+                self._serve(operation, look)
+            except SlurmDownError:
+                raise
+            except SlurmError as error:
+                self._refused(operation.job, error)
+                self._end(operation, "could not be served", look.now, back_off=True)
+            self._wind_up(operation, look)
+        return self._saves > before
+
+    def sweep(self, look: Look) -> None:
+        """Remove reservations that no journal accounts for. One whose job waits may be another host's."""
+        known = {reservation_name(operation.ref) for operation in self.journal.operations}
+        for name in {
+            each.name for each in look.reservations if each.name.startswith(RESERVATION_PREFIX)
+        } - known:
+            job = look.jobs.get(name.removeprefix(RESERVATION_PREFIX))
+            if not (job and job.pending):
+                self._release(job.id if job else 0, name, look)
+
+    def _serve(self, operation: Operation, look: Look) -> None:
+        name = reservation_name(operation.ref)
+        wanted = not operation.outcome
+        if wanted and not operation.reserved:
+            if not steps.awaits_scheduler(operation, look):
+                self._reserve(operation, look)
+            return  # look again: a job may have slipped in
+        if wanted and not operation.bound and (steps.may_bind(operation, look) or not operation.admitted):
+            self.slurm.bind(operation.ref, name)
+            operation.admitted, operation.bound = True, steps.may_bind(operation, look)
+            if not operation.bound:  # only a trial, so that nobody moves for a job that is then refused
+                self.slurm.bind(operation.ref, "")
+            self.save()
+        for victim in operation.victims:
+            job = steps.find(look, victim.ref, victim.user)
+            step = steps.victim_step(victim, job, look.now, wanted, self.settings.start_seconds)
+            if step is Step.LET_GO:
+                self._reach(victim, "done")
+            elif step and job:
+                self._take(step, operation, victim, job)
+
+    def _reserve(self, operation: Operation, look: Look) -> None:
+        name, delay = reservation_name(operation.ref), operation.hold_seconds or 0
+        if not _is_made(operation, look):  # it is, if a kill came right after
+            seconds = max(operation.deadline - look.now - delay, 1)
+            self.slurm.reserve(name, operation.nodes, operation.user, delay, seconds)
+        nodes = hostlist.compress(operation.nodes)
+        self.record(
+            operation.job,
+            "reserve",
+            f"reserved {nodes} for job {operation.ref}",
+            reservation=name,
+            nodes=nodes,
+        )
+        operation.reserved = True
+        self.save()
+
+    def _take(self, step: Step, operation: Operation, victim: Victim, job: Job) -> None:
+        if step is Step.WARN:
+            self._warn(operation, victim, job)
+        elif step is Step.EVICT:
+            victim.followers = [follower.ref for follower in job.followers]
+            self._reach(victim, "evicting")
+            (self.slurm.requeue if job.head.batch else self.slurm.cancel)(victim.ref)
+        elif step is Step.REVIVE:
+            self._reach(victim, "evicting")
+            try:
+                self.slurm.requeue(victim.ref, even_if_ended=True)
+            except SlurmError as error:
+                if not isinstance(error, SlurmDownError):
+                    self._reach(victim, "done")
+                raise
+        elif step is Step.RECORD:
+            self._record_eviction(operation, victim, job)
+        else:
+            with self._optional(operation.job):
+                self.slurm.make_eligible(victim.ref)
+            self._reach(victim, "done")
+
+    def _warn(self, operation: Operation, victim: Victim, job: Job) -> None:
+        if victim.stage == "untouched":
+            victim.stamp, victim.followers = job.checkpointed, [follower.ref for follower in job.followers]
+            self._reach(victim, "warning")
+        when = f"within {words.duration(victim.grace_seconds)}" if victim.grace_seconds else "now"
+        fate = "requeued" if job.head.batch else "cancelled"
+        with _unless_refused():  # an operator may not
+            self.slurm.notify(
+                job.head.id, f"{NOTE_PREFIX}this job will be {fate} {when}, {_purpose(operation)}."
+            )
+        if victim.signal:
+            self.slurm.signal(victim.ref, victim.signal, victim.batch_only)
+            for follower in job.followers if not victim.batch_only else ():
+                with _unless_refused():
+                    self.slurm.signal(follower.ref, victim.signal, batch_only=False)
+        self.record(
+            operation.job,
+            "warn",
+            f"warned job {victim.ref} that it will be {fate} {when}",
+            victim=victim.id,
+            signal=victim.signal,
+            grace_seconds=victim.grace_seconds,
+        )
+        self._reach(victim, "warned")
+
+    def _record_eviction(self, operation: Operation, victim: Victim, job: Job) -> None:
+        now, head = time.time(), job.head
+        lost = job.unsaved_seconds(victim.started, now) + self.settings.restart_seconds
+        victim.cost_gpu_hours = victim.gpus * lost / 3600
+        fate = "requeued" if head.batch else "cancelled"
+        for follower in victim.followers:  # the run starts again with all its slices
+            with _unless_refused():
+                self.slurm.cancel(follower)
+        if not head.admin_comment or head.admin_comment.startswith(NOTE_PREFIX):
+            with _unless_refused():  # outlasts the job's output, which a requeue may truncate
+                note = f"{NOTE_PREFIX}{fate} at {time.strftime('%F %T')} {_purpose(operation)}"
+                self.slurm.set_admin_comment(victim.ref, note)
+        self.record(
+            operation.job,
+            "evict",
+            f"{fate} job {victim.ref} of {victim.user}, which loses {words.gpu_hours(victim.cost_gpu_hours)}",
+            victim=victim.id,
+            user=victim.user,
+            name=head.name,
+            cost_gpu_hours=round(victim.cost_gpu_hours, 6),
+            cancelled=not head.batch,
+        )
+        self.journal.charge(operation, victim, now)
+        self._reach(victim, "evicted")
+
+    def _reach(self, victim: Victim, stage: Stage) -> None:
+        victim.stage, victim.since = stage, time.time()
+        self.save()
+
+    def _end(self, operation: Operation, outcome: str, now: float, back_off: bool = False) -> None:
+        if operation.outcome:
+            return
+        operation.outcome, operation.started = outcome, outcome == "started"
+        disturbed = any(victim.stage != "untouched" for victim in operation.victims)
+        if not operation.started and (back_off or disturbed or now > operation.deadline):
+            self.journal.retry_at[operation.ref] = now + self.settings.retry_seconds
+        self.record(
+            operation.job,
+            "finish",
+            f"job {operation.ref} {outcome}",
+            started=operation.started,
+            seconds=round(now - operation.began, 1),
+            outcome=outcome,
+        )
+        self.save()
+
+    def _wind_up(self, operation: Operation, look: Look) -> None:
+        """A reservation that Slurm will not remove is left to `sweep`."""
+        if operation.outcome and not operation.released:
+            name = reservation_name(operation.ref)
+            if operation.reserved or _is_made(operation, look):
+                self._release(operation.job, name, look, operation.ref)
+            operation.released = True
+            self.save()
+        if operation.released and all(victim.stage == "done" for victim in operation.victims):
+            self.journal.operations.remove(operation)
+            self.save()
+
+    def _release(self, job_id: int, name: str, look: Look, *served: str) -> None:
+        if all(reservation.name != name for reservation in look.reservations):
+            return
+        # The owner's other jobs can name it too, and would keep it alive.
+        inside = [
+            ref for ref, job in look.jobs.items() if any(part.reservation == name for part in job.parts)
+        ]
+        for ref in dict.fromkeys([*served, *inside]):
+            with _unless_refused():  # it has ended
+                self.slurm.bind(ref, "")
+        with self._optional(job_id):
+            self.slurm.unreserve(name)
+            self.record(job_id, "release", f"removed reservation {name}", reservation=name)
+
+    @contextlib.contextmanager
+    def _optional(self, job_id: int) -> Iterator[None]:
+        try:
+            yield
+        except SlurmDownError:
+            raise
+        except SlurmError as error:
+            self._refused(job_id, error)
+
+    def _refused(self, job_id: int, error: SlurmError) -> None:
+        self.refusals.append(error)
+        self.record(job_id, "error", str(error))
+
+
+def _is_made(operation: Operation, look: Look) -> bool:
+    name, nodes = reservation_name(operation.ref), set(operation.nodes)
+    return any(each.name == name and set(hostlist.expand(each.nodes)) == nodes for each in look.reservations)
+
+
+def _purpose(operation: Operation) -> str:
+    return f"to free {words.listing(list(operation.racks))} for job {operation.ref} of {operation.user}"
+
+
+@contextlib.contextmanager
+def _unless_refused() -> Iterator[None]:
+    try:
+        yield
+    except SlurmDownError:
+        raise
+    except SlurmError:
+        pass

@@ -1,0 +1,229 @@
+"""One pass of any hook: take in what is new, judge, deal with Slurm if need be, and publish the verdict."""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from collections.abc import Sequence
+from typing import Literal
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.health import log, verdict_file
+from slurm_nvl.health.judge import KERNEL_LOG, judge
+from slurm_nvl.health.memory import History, Memory, Reading, Store, make_private_folder
+from slurm_nvl.health.probes import kernel_log, live
+from slurm_nvl.health.probes.live import Look
+from slurm_nvl.health.rules import Report, Sign
+from slurm_nvl.health.settings import HealthSettings
+from slurm_nvl.health.xids import Ledger
+from slurm_nvl.model import hostlist
+
+# urgent: a job is waiting, so a node without a fault leaves slurmctld alone
+# poll: it also asks if it has unfinished business; periodic: it always asks
+Occasion = Literal["urgent", "poll", "periodic"]
+
+_LONGEST_SURVEY_GAP = 3600.0
+_CLAIM_POLL_SECONDS = 0.05
+_MOST_ROUNDS = 3
+
+
+class Keeper:
+    def __init__(self, settings: HealthSettings) -> None:
+        self.settings = settings
+        self._store = Store(settings)
+        self._lock_seconds = 1.5 * settings.slurm_timeout_seconds
+
+    def check(self, occasion: Occasion) -> bool:
+        """Look at the node, and say whether jobs must keep off it."""
+        make_private_folder(self.settings.folder)
+        # The log comes first: the fault that it tells of may also hang nvidia-smi.
+        if self.settle(Look(), "urgent", only_news=True) and occasion == "urgent":
+            return True
+        look = live.look_at_devices(self.settings, self._store.history()) if self._is_on_duty() else Look()
+        return self.settle(look, occasion)
+
+    def run_commands(self, names: Sequence[str]) -> None:
+        if names and self._is_on_duty():
+            self.settle(live.run_commands(self.settings, names), "poll")
+
+    def take_due_commands(self) -> list[str]:
+        """The site's commands whose time has come. No other hook will start them too."""
+        if not self.settings.commands:
+            return []
+        now = time.monotonic()
+        with self._store.locked(self._lock_seconds) as (memory, _):
+            due = [
+                name
+                for name, command in self.settings.commands.items()
+                if name not in memory.commands_run or now - memory.commands_run[name] >= command.every_seconds
+            ]
+            memory.commands_run.update(dict.fromkeys(due, now))
+        return due
+
+    def settle(self, look: Look, occasion: Occasion, only_news: bool = False) -> bool:
+        """With `only_news`, nothing is done unless the kernel log has new Xids."""
+        for _ in range(_MOST_ROUNDS):
+            with self._store.locked(self._lock_seconds) as (memory, history):
+                memory.node = os.environ.get("SLURMD_NODENAME") or memory.node
+                if not self._is_on_duty(memory):
+                    self._stand_by(memory)
+                    return False
+                if not _read_log(self.settings, memory) and only_news:
+                    return False
+                is_faulty = self._pass(look, occasion, memory, history)
+                if memory.claimed is None or is_faulty:
+                    return is_faulty
+                due = memory.claimed + self.settings.claim_seconds
+            time.sleep(max(due - time.monotonic(), _CLAIM_POLL_SECONDS))
+            only_news = False
+        return False
+
+    def forget(self) -> None:
+        """An admin's word that the node was repaired, or is meant to be as it is now."""
+        with self._store.locked(self._lock_seconds) as (memory, history):
+            _read_log(self.settings, memory)
+            _forget(memory, memory.ledger.count, Look())
+            history.gpus, history.infiniband, history.returns = 0, {}, []
+
+    def _pass(self, look: Look, occasion: Occasion, memory: Memory, history: History) -> bool:
+        settings, node = self.settings, _name(memory)
+        _take_in(look, memory, history)
+        report = _judge(memory, settings)
+        is_unsettled = False
+        if _has_business(report, occasion, memory, history, settings):
+            from slurm_nvl.health.drain import Dealings  # a healthy node's prolog never pays for this
+
+            def judge_afresh() -> Report:
+                _forget(memory, memory.xids_while_out, look)
+                return _judge(memory, settings)
+
+            try:
+                survey = _wants_survey(occasion, memory)
+                report = Dealings(node, settings, memory, history).settle(report, survey, judge_afresh)
+                log.say_if_new(settings, memory.said, "slurm", "")
+            except NvlError as error:
+                log.say_if_new(settings, memory.said, "slurm", f"{node} will try again: {error}")
+                is_unsettled = True
+        if report.verdict != "healthy":
+            finding = report.cause
+            words = f"{node} is {report.verdict}: {finding.headline()}: {finding.evidence}"
+        else:
+            words = f"{node} is healthy" if memory.said.get("verdict") else ""
+        if live.DEVICES in memory.readings or report.faults:
+            log.say_if_new(settings, memory.said, "verdict", words)
+        withheld = _why_withheld(memory, settings, is_unsettled) if report.faults else ""
+        verdict_file.publish(
+            settings.verdict_file,
+            report.to_json(),
+            memory.rack_fault or report.headline(),
+            bool(memory.rack_fault),
+            withheld,
+        )
+        return bool(report.faults) and not withheld
+
+    def _stand_by(self, memory: Memory) -> None:
+        """What the driver logs during a pause, such as a firmware upgrade, is passed over."""
+        _read_log(self.settings, memory)
+        _forget(memory, memory.ledger.count, Look())
+        verdict_file.publish(self.settings.verdict_file, Report(()).to_json(), "not checked", False, "paused")
+
+    def _is_on_duty(self, memory: Memory | None = None) -> bool:
+        if self.settings.mode == "paused" or not self.settings.nodes:
+            return self.settings.mode != "paused"
+        return _name(memory or self._store.memory()) in hostlist.expand(self.settings.nodes)
+
+
+def examine(settings: HealthSettings, rack_domain: str = "") -> Report:
+    """The verdict that a hook would reach now. Nothing is written, and Slurm is not asked."""
+    store = Store(settings)
+    memory, history = store.memory(), store.history()
+    is_root, by_hooks = os.geteuid() == 0, memory.readings.get(KERNEL_LOG)
+    _read_log(settings, memory)
+    if by_hooks and not is_root:  # who may not be allowed to read it
+        memory.readings[KERNEL_LOG] = by_hooks
+    _take_in(live.look_at_devices(settings, history), memory, history)
+    _take_in(live.run_commands(settings, list(settings.commands) if is_root else []), memory, history)
+    memory.rack_domain = rack_domain.lower() or memory.rack_domain
+    return _judge(memory, settings)
+
+
+def _name(memory: Memory) -> str:
+    return memory.node or os.uname().nodename.partition(".")[0]
+
+
+def _judge(memory: Memory, settings: HealthSettings) -> Report:
+    return judge(memory, settings, time.monotonic(), _uptime())
+
+
+def _uptime() -> float:
+    """Since PID 1 started, which also suits a node that is a container."""
+    now = time.clock_gettime(time.CLOCK_BOOTTIME)
+    try:
+        with open("/proc/1/stat") as file:
+            return now - int(file.read().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    except OSError:
+        return now
+
+
+def _read_log(settings: HealthSettings, memory: Memory) -> bool:
+    """Whether there were new Xids."""
+    before, signs = memory.ledger.count, []
+    try:
+        memory.cursor = kernel_log.read_live(settings.kernel_log, memory.cursor, memory.ledger)
+    except OSError as error:
+        signs.append(Sign("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
+    memory.readings[KERNEL_LOG] = Reading(time.monotonic(), tuple(signs))
+    return memory.ledger.count != before
+
+
+def _take_in(look: Look, memory: Memory, history: History) -> None:
+    for source, reading in look.readings.items():
+        if reading.taken >= memory.readings.get(source, reading).taken:  # another hook may have overtaken us
+            memory.readings[source] = reading
+    history.gpus = max(history.gpus, look.gpus)
+    history.infiniband = history.infiniband | look.infiniband
+    if look.domain is not None:
+        memory.domain = look.domain
+
+
+def _forget(memory: Memory, xids: int, look: Look) -> None:
+    """Drop the Xids up to a count, and what was seen before this look."""
+    memory.ledger = Ledger((xid for xid in memory.ledger if xid.order > xids), memory.ledger.count)
+    kept = {KERNEL_LOG, *look.readings}
+    memory.readings = {source: reading for source, reading in memory.readings.items() if source in kept}
+    memory.first_seen, memory.commands_run, memory.rack_fault = {}, {}, ""
+    memory.passing_since = None
+
+
+def _has_business(
+    report: Report, occasion: Occasion, memory: Memory, history: History, settings: HealthSettings
+) -> bool:
+    if occasion == "periodic" or memory.claimed is not None or (memory.asked is None and occasion == "poll"):
+        return True
+    if report.faults and memory.held == report.cause.rule:
+        # In a storm every node may be held, and they must not all ask at once.
+        gap = settings.poll_seconds * (2 + zlib.crc32(_name(memory).encode()) % 4)
+        return occasion == "poll" and time.monotonic() - (memory.asked or 0) >= gap
+    if report.faults:
+        return True
+    is_stale = memory.held or memory.domain != memory.noted_domain or memory.is_astray
+    return occasion == "poll" and bool(history.is_out or is_stale)
+
+
+def _wants_survey(occasion: Occasion, memory: Memory) -> bool:
+    """A survey loads every node's record, so a node that is at peace makes them ever more rarely."""
+    if memory.is_astray or (memory.domain and memory.domain != memory.noted_domain):
+        return True
+    gap = min(_uptime() / 2, _LONGEST_SURVEY_GAP)
+    is_due = memory.surveyed is None or time.monotonic() - memory.surveyed >= gap
+    return occasion == "periodic" and bool(memory.domain) and is_due
+
+
+def _why_withheld(memory: Memory, settings: HealthSettings, is_unsettled: bool) -> str:
+    """Why jobs are not told of a fault. When Slurm does not answer they are, since the drain must wait."""
+    if settings.mode == "observe":
+        return "observing"
+    if memory.claimed is not None and not is_unsettled:
+        return "asking the rack"
+    return "a limit on drains is reached" if memory.held and memory.claimed is None else ""

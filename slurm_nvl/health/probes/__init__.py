@@ -1,0 +1,1 @@
+"""Reading a node's GPUs, links and kernel log, without changing anything."""

@@ -1,0 +1,147 @@
+"""Reading the kernel log in constant memory: a saved one, or the live one from where we left off."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from typing import IO, Any
+
+from slurm_nvl.health.probes.nvidia_smi import GarbledError
+from slurm_nvl.health.xids import Ledger
+
+_CHUNK = 1 << 20
+_LONGEST_RECORD = 8192
+_OLD_SECONDS = 600
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was pasted from a ticket
+_PACKED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
+_CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27)])
+
+# Users get text into the kernel log: a segfault's message starts with the process's name, of up to
+# 15 characters, and ends with a file's. So in the live log more than 15 must be as the driver writes them.
+_DRIVERS_LINE = re.compile(
+    rb"^(?:\d+,\d+,\d+,[^;\n]*;|[\w:.,+ -]{0,80} kernel: )?(?:\[[ \d.]+\] )? *"
+    rb"((?:NVRM: +(?:(?:Xid +\(|(?:The NVIDIA )?GPU (?:at )?)(?:PCI:)?[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}"
+    rb"|\(PCI ID: \w{4}|fallen off the bus)|Linux version \d+\.\d)[^\n]*)",
+    re.MULTILINE,
+)
+
+
+def read_saved(file: IO[bytes]) -> Ledger:
+    """dmesg, journalctl, syslog or /dev/kmsg, as saved: also compressed, or in UTF-16."""
+    ledger = Ledger()
+    try:
+        for lines in _whole_lines(_as_utf8(_chunks(_unpacked(file)))):
+            ledger.read(lines.replace(_NO_BREAK_SPACE, b" "))
+    except Exception as error:  # each decompressor has errors of its own
+        raise GarbledError(str(error)) from None
+    return ledger
+
+
+def _unpacked(file: Any) -> Any:
+    head = file.peek(8)
+    module = next((name for magic, name in _PACKED.items() if head.startswith(magic)), None)
+    return __import__(module).open(file) if module else file
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK), b"")
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    if not first:
+        raise GarbledError("it is empty, as dmesg leaves it when it may not read the log")
+    encoding = _wide_encoding(first)
+    if encoding is None:
+        sample = first[:4096]
+        if len(sample) - len(sample.translate(None, _CONTROL_BYTES)) > len(sample) / 100:
+            raise GarbledError("it is not text; save a journal with `journalctl -k`")
+        yield first
+        yield from chunks
+    else:
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        yield decoder.decode(first).encode()
+        yield from (decoder.decode(chunk).encode() for chunk in chunks)
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    shape = "".join("x" if byte else "0" for byte in head[:4])
+    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(shape)
+
+
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        text = rest + (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk)
+        cut = max(text.rfind(b"\n") + 1, len(text) - _LONGEST_RECORD)
+        unfinished = text.rfind(b"NVRM: The NVIDIA GPU", max(0, cut - 400))  # a message of three lines
+        cut = min(cut, unfinished) if unfinished >= 0 else cut
+        yield text[:cut]
+        rest = text[cut:]
+    yield rest
+
+
+def read_live(path: str, cursor: list[int], ledger: Ledger) -> list[int]:
+    """Add what is new since `cursor` to `ledger`, and return the next cursor. The first one is []."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+        facts = os.fstat(file.fileno())
+        if not stat.S_ISREG(facts.st_mode):
+            return _read_records(records(file.fileno()), cursor, ledger)
+        same_file = cursor[:1] == [facts.st_ino] and cursor[-1] <= facts.st_size
+        offset = cursor[-1] if same_file else 0
+        while chunk := os.pread(file.fileno(), _CHUNK, offset):
+            length = chunk.rfind(b"\n") + 1 or (len(chunk) if len(chunk) == _CHUNK else 0)
+            if not length:
+                break  # the last line is still being written
+            ledger.read(_drivers_lines(chunk[:length]))
+            offset += length
+        return [facts.st_ino, offset]
+
+
+def records(descriptor: int) -> Iterator[bytes]:
+    """What waits to be read from /dev/kmsg, which gives one record for each read."""
+    while True:
+        try:
+            record = os.read(descriptor, _LONGEST_RECORD)
+        except BrokenPipeError:  # the ring overtook us; the next read gets its oldest record
+            continue
+        except BlockingIOError:
+            return
+        if not record:
+            return
+        yield record
+
+
+def _read_records(ring: Iterator[bytes], cursor: list[int], ledger: Ledger) -> list[int]:
+    # Installed on a node that has been up for weeks, we cannot know which old faults were repaired.
+    oldest = 0 if cursor else (time.monotonic() - _OLD_SECONDS) * 1e6
+    seen = cursor[0] if len(cursor) == 1 else -1
+    for record in ring:
+        if b";NVRM: " in record:
+            _, sequence, microseconds, _ = record.split(b",", 3)
+            if int(sequence) > seen:
+                seen = int(sequence)
+                if int(microseconds) >= oldest:
+                    ledger.read(_drivers_lines(record))
+    return [seen]
+
+
+def _drivers_lines(lines: bytes) -> bytes:
+    found = []
+    position = 0
+    for mark in re.finditer(
+        rb"NVRM: " if b"Linux version " not in lines else rb"NVRM: |Linux version ", lines
+    ):
+        start = lines.rfind(b"\n", 0, mark.start()) + 1
+        if start >= position and (line := _DRIVERS_LINE.match(lines, start)):
+            found.append(line[1])
+            position = line.end()
+    return b"\n".join(found)

@@ -1,0 +1,171 @@
+"""Passive looks at the live node. A probe that fails says "no answer", and never raises."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.health import gpu_checks
+from slurm_nvl.health.memory import History, Reading, open_lock, try_lock
+from slurm_nvl.health.probes import imex, infiniband, nvidia_smi
+from slurm_nvl.health.probes.tools import NoAnswerError, Tool
+from slurm_nvl.health.rules import Sign
+from slurm_nvl.health.settings import HealthSettings, SiteCommand
+
+DEVICES = "devices"  # the source of all signs but the kernel log's and the site's commands'
+
+_OWN_CGROUPS = "/proc/self/cgroup"
+_NVML_PROGRAM = os.path.join(os.path.dirname(__file__), "nvml.py")
+
+
+@dataclass
+class Look:
+    readings: dict[str, Reading] = field(default_factory=dict)
+    gpus: int = 0
+    domain: str | None = None  # None if the GPUs did not say
+    infiniband: dict[str, float] = field(default_factory=dict)
+
+
+def command_source(name: str) -> str:
+    return f"command {name}"
+
+
+def look_at_devices(settings: HealthSettings, history: History) -> Look:
+    look, began = Look(), time.monotonic()
+    signs = [*_gpu_signs(settings, history, look), *_port_signs(settings, history, look)]
+    wants_imex = imex.starts_at_boot() and bool(look.domain) if settings.imex is None else settings.imex
+    if wants_imex and not imex.is_running():
+        signs.append(Sign("imex-down", "no nvidia-imex process of root's"))
+    look.readings[DEVICES] = Reading(began, tuple(signs))
+    return look
+
+
+def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Sign]:
+    try:
+        with _unless_stuck(settings) as hold:
+            query, links = _ask_gpus(settings, hold)
+    except NvlError as error:
+        yield Sign("no-answer", str(error))
+        return
+    expected = settings.gpus if settings.gpus is not None else history.gpus or None
+    if _is_in_a_job():
+        expected = 0
+    else:
+        look.gpus = sum("lost" not in gpu for gpu in query.gpus.values())
+        look.domain = gpu_checks.domain_of(query)
+    yield from gpu_checks.check_gpus(query, expected)
+    if not isinstance(links, NvlError):
+        yield from gpu_checks.check_links(links, query, settings.nvlinks)
+    elif gpu_checks.needs_links(query, settings.nvlinks):
+        yield Sign("no-answer", str(links))
+
+
+def _is_in_a_job() -> bool:
+    """Where only the job's own GPUs show, as under PrologFlags=RunInJob."""
+    with contextlib.suppress(OSError), open(_OWN_CGROUPS) as cgroups:
+        return bool(re.search(r"slurmstepd\.scope/|/job_\d", cgroups.read()))
+    return False
+
+
+@contextlib.contextmanager
+def _unless_stuck(settings: HealthSettings) -> Iterator[int | None]:
+    """A lock for the tools to hold, so that unkillable ones do not pile up, one for each look."""
+    try:
+        lock = open_lock(settings.folder, "gpus")
+    except OSError:  # a look by hand
+        yield None
+        return
+    try:
+        if try_lock(lock):
+            os.utime(lock)
+        elif (age := time.time() - os.fstat(lock).st_mtime) > settings.tool_timeout_seconds + 1:
+            raise NoAnswerError(f"an earlier query of the GPUs has been stuck for {age:.0f} s")
+        yield lock
+    finally:
+        os.close(lock)
+
+
+def _ask_gpus(
+    settings: HealthSettings, hold: int | None
+) -> tuple[nvidia_smi.Query, list[nvidia_smi.Links] | NvlError]:
+    deadline = time.monotonic() + settings.tool_timeout_seconds
+
+    def start(*argv: str) -> Tool:
+        return Tool(argv, settings.path, deadline - time.monotonic(), hold)
+
+    if settings.source == "auto" and (binding := importlib.util.find_spec("pynvml")) and binding.origin:
+        answer = start(sys.executable, "-I", "-S", _NVML_PROGRAM, os.path.dirname(binding.origin)).answer()
+        with contextlib.suppress(ValueError):  # a binding that does not fit the driver, for one
+            return from_nvml(answer.text.strip().rpartition("\n")[2])
+    query_tool, link_tool = start("nvidia-smi", "-q", "-x"), start("nvidia-smi", "nvlink", "-s")
+    try:
+        report = query_tool.answer().text
+    finally:
+        links: list[nvidia_smi.Links] | NvlError
+        try:
+            links = nvidia_smi.parse_links(link_tool.answer().text)
+        except NvlError as error:
+            links = error
+    return nvidia_smi.parse_query(report), links
+
+
+def from_nvml(text: str) -> tuple[nvidia_smi.Query, list[nvidia_smi.Links]]:
+    gpus = json.loads(text)
+    links = [
+        nvidia_smi.Links(
+            gpu["id"], gpu["fields"].get("name", ""), {int(n): up for n, up in gpu["links"].items()}
+        )
+        for gpu in gpus
+    ]
+    return nvidia_smi.Query({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
+
+
+def _port_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Sign]:
+    if settings.infiniband == {}:
+        return
+    try:
+        ports = infiniband.read_ports(settings.ib_sysfs)
+    except NvlError as error:
+        yield Sign("no-answer", str(error))
+        return
+    look.infiniband = infiniband.best_rates(ports, history.infiniband)
+    yield from infiniband.check_ports(ports, settings.infiniband or look.infiniband)
+
+
+def run_commands(settings: HealthSettings, names: Sequence[str]) -> Look:
+    """The site's own checks, side by side."""
+
+    def run(name: str) -> tuple[str, Reading]:
+        began = time.monotonic()
+        signs = _command_signs(name, settings.commands[name], settings.path)
+        return command_source(name), Reading(began, tuple(signs))
+
+    if not names:
+        return Look()
+    from concurrent.futures import ThreadPoolExecutor  # the prolog never pays for this
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        return Look(dict(pool.map(run, names)))
+
+
+def _command_signs(name: str, command: SiteCommand, path: Sequence[str]) -> Iterator[Sign]:
+    try:
+        code, text = Tool(command.run, path, command.timeout_seconds).answer()
+    except NoAnswerError as error:
+        yield Sign("no-answer", f"{name}: {error}")
+        return
+    last_line = text.strip().rpartition("\n")[2]
+    if command.fault_pattern and (match := re.search(command.fault_pattern, text, re.MULTILINE)):
+        line = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
+        yield Sign("site-command", f"{name}: {line}")
+    elif code != 0:
+        is_fault = code in command.fault_codes and not command.fault_pattern
+        yield Sign("site-command" if is_fault else "no-answer", f"{name} exited with {code}: {last_line}")

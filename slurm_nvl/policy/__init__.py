@@ -1,0 +1,1 @@
+"""Every decision, as pure functions that take the time as an argument."""

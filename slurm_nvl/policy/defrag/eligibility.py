@@ -1,0 +1,75 @@
+"""Who may be served and who may be moved, as far as a job's own records tell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from slurm_nvl.policy.defrag import words
+from slurm_nvl.policy.defrag.constraints import is_plain
+from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.settings import DefragSettings
+from slurm_nvl.slurm import reasons
+
+RESERVATION_PREFIX = "nvl-defrag-"
+NOTE_PREFIX = "nvl defrag: "  # of what a victim's owner is told
+_LICENSE = re.compile(r"([^,:*|]+)(?:[:*]([0-9]+))?")
+
+
+def reservation_name(ref: str) -> str:
+    """One name for each job, so that Slurm itself stops two runs from serving it twice."""
+    return RESERVATION_PREFIX + ref
+
+
+def other_wait(job: Job, now: float) -> str:
+    """What a pending job waits for besides nodes; empty if nothing."""
+    for part in job.parts:
+        served = part.reservation == reservation_name(job.ref)
+        said = "" if served and part.reason == "Reservation" else reasons.waits_for(part.reason)
+        if part.priority == 0:
+            return said if "held" in said else "is held"
+        if part.dependency:
+            return f"{said if 'dependency' in said else 'waits for a dependency'}: {part.dependency}"
+        if part.eligible_time > now + 1:
+            return f"waits for its begin time, in {words.duration(part.eligible_time - now)}"
+        if part.reservation and not served:
+            return f"waits for nodes of reservation {part.reservation}"
+        if said:
+            return said
+    return ""
+
+
+def missing_license(wanted: str, free: Mapping[str, int]) -> str:
+    """Slurm reports a licence only once the job is first in line."""
+    short = [
+        f"waits for licence {name}: it needs {count or 1}, and {free[name]} are free"
+        for name, count in _LICENSE.findall(wanted)
+        if name in free and free[name] < int(count or 1)
+    ]
+    enough = "|" in wanted and len(short) <= wanted.count("|")
+    return short[0] if short and not enough else ""
+
+
+def is_preemptible(job: Job, settings: DefragSettings) -> bool:
+    return job.tag.preemptible or all(
+        part.qos in settings.preemptible_qos or part.partition in settings.preemptible_partitions
+        for part in job.parts
+    )
+
+
+def why_pinned(job: Job, settings: DefragSettings) -> str:
+    """Why a preemptible job cannot safely start again elsewhere; empty if it can."""
+    if job.head.state != "RUNNING":
+        return "suspended, starting or ending"
+    for part in job.parts:
+        if not part.batch and not settings.cancel_interactive:
+            return "interactive"
+        if part.batch and not part.requeue:
+            return "not requeueable"
+        if part.required_nodes:
+            return "tied to named nodes"
+        if part.reservation:
+            return "in a reservation"
+        if not is_plain(part.features):
+            return "tied to a mix of features"
+    return ""

@@ -1,0 +1,203 @@
+"""Which racks to free for which job, and who must move. A pure function of a snapshot."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from math import inf
+
+from slurm_nvl.model.racks import GPUS_PER_NODE
+from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag import words
+from slurm_nvl.policy.defrag.occupancy import Floor, natural_start, place
+from slurm_nvl.policy.defrag.plan import Limits, Move, Outcome, Plan, Skip
+from slurm_nvl.policy.defrag.problem import Choice, Piece, Problem
+from slurm_nvl.policy.defrag.search import cheapest
+
+_SMALLEST_DEFAULT_BUDGET = 1000  # GPU-hours
+_SHARE_FOR_ALL_SPARES = 0.7  # of the solver's time; the rest is kept for a plan with fewer spares
+
+
+def plan(snapshot: Snapshot, limits: Limits | None = None) -> Outcome:
+    """A plan for each pending job that topology alone blocks, and a reason for every other."""
+    planner = _Planner(snapshot, limits or Limits())
+    answers = [planner.answer(job) for job in snapshot.pending]
+    return Outcome(
+        tuple(answer for answer in answers if isinstance(answer, Plan)),
+        tuple(answer for answer in answers if isinstance(answer, Skip)),
+    )
+
+
+def why_fixed(victim: RunningJob, job: PendingJob, limits: Limits) -> str:
+    """Why `victim` may not be moved for `job`; empty if it may."""
+    if not victim.preemptible:
+        return "not preemptible"
+    if victim.pinned:
+        return victim.pinned
+    if (victim.tier, victim.priority) > (job.tier, job.priority):
+        return "of higher priority"
+    if victim.id in job.protected:
+        return "its own run or once served at its expense"
+    if victim.moves >= limits.max_moves:
+        return "moved too often"
+    if victim.seconds_running < limits.min_run_seconds:
+        return "started too recently"
+    return ""
+
+
+def _left_for_later(job: PendingJob) -> Skip:
+    return Skip(job.id, "not_examined", "is left for a later pass, when the jobs ahead have been served")
+
+
+class _Planner:
+    def __init__(self, snapshot: Snapshot, limits: Limits) -> None:
+        self.limits = limits
+        self.floor = Floor(snapshot)
+        self.deadline = time.monotonic() + limits.solver_seconds
+        self.hurried = False  # the pass has a plan, so a hard case can wait for the next
+        self.depth = limits.queue_depth
+        self.at_head = True
+        budget = limits.budget_gpu_hours
+        if budget is None:
+            budget = max(len(self.floor.rack_of) * GPUS_PER_NODE, _SMALLEST_DEFAULT_BUDGET)
+        self.budget = max(budget - snapshot.spent_gpu_hours, 0)
+        self.promised: list[PendingJob] = []  # jobs further up the queue for which backfill keeps nodes
+        self.refused: dict[PendingJob, Skip] = {}  # by job without its name, until the floor changes
+
+    def answer(self, job: PendingJob) -> Plan | Skip:
+        if job.waits_for:
+            return Skip(job.id, "not_eligible", job.waits_for)
+        at_head, self.at_head = self.at_head, False
+        anonymous = replace(job, id=0, user="")
+        if anonymous in self.refused:
+            return replace(self.refused[anonymous], job=job.id)
+        job = self._behind_promises(job)
+        answer = self._examine(job)
+        if isinstance(answer, Skip) and job.starved and at_head:
+            answer = self._hold(job) or answer
+        if isinstance(answer, Plan):
+            self.refused.clear()
+        elif answer.verdict == "fits":
+            self._start(job)
+            self.refused.clear()
+        else:
+            self.refused[anonymous] = answer
+            if job.planned_nodes:
+                self.promised.append(job)
+        return answer
+
+    def _behind_promises(self, job: PendingJob) -> PendingJob:
+        """A reservation jumps the queue, so keep backfill's rule: delay no job of higher priority."""
+        kept = [
+            other.planned_nodes
+            for other in self.promised
+            if other.planned_in_seconds < job.time_limit_seconds
+        ]
+        return replace(job, excluded=job.excluded.union(*kept)) if kept else job
+
+    def _examine(self, job: PendingJob) -> Plan | Skip:
+        free = len(self.floor.free) - len(self.floor.free & job.excluded)
+        if free < job.least_nodes:
+            which = " that it may use" if free < len(self.floor.free) else ""
+            are = "is" if free == 1 else "are"
+            reason = f"needs {words.count(job.least_nodes, 'node')}, and {free:,}{which} {are} free"
+            return Skip(job.id, "capacity", reason)
+        if place(job, self.floor.free_counts(job.excluded)) is not None:
+            return Skip(job.id, "fits", f"needs {words.shape(job)}, and the racks have room for that now")
+        if self.depth == 0:
+            depth = words.count(self.limits.queue_depth, "blocked job")
+            return Skip(job.id, "not_examined", f"is behind the {depth} that one pass examines")
+        if self.hurried and time.monotonic() >= self.deadline:
+            return _left_for_later(job)
+        self.depth -= 1
+        wait, _ = natural_start(self.floor, job)
+        if wait <= (0 if job.urgent else self.limits.soon_seconds):
+            return Skip(job.id, "soon", f"will have room within {words.duration(wait)}, as running jobs end")
+        return self._clear(job, wait)
+
+    def _clear(self, job: PendingJob, wait: float) -> Plan | Skip:
+        movable = {
+            victim.id for victim in self.floor.jobs.values() if not why_fixed(victim, job, self.limits)
+        }
+        problem = Problem(self.floor, job, movable)
+        gain = sum(job.slices) * GPUS_PER_NODE * wait / 3600
+        worth = gain * self.limits.max_cost_ratio if self.limits.max_cost_ratio else 0
+        proven, least_cost = True, inf
+        for spares in dict.fromkeys((job.spares, job.min_spares)):
+            share = 1 if spares == job.min_spares else _SHARE_FOR_ALL_SPARES
+            now = time.monotonic()
+            choice, finished = cheapest(problem, spares, now + (self.deadline - now) * share)
+            proven &= finished
+            if self.hurried and not finished:
+                return _left_for_later(job)
+            if choice:
+                cost = sum(self.floor.jobs[victim].cost_gpu_hours for victim in choice.victims)
+                if cost <= min(worth, self.budget):
+                    self.budget -= cost
+                    self.deadline = min(self.deadline, time.monotonic() + self.limits.further_seconds)
+                    self.hurried = True
+                    return self._adopt(problem, choice, proven, all_spares=spares == job.spares)
+                least_cost = min(least_cost, cost)
+        if not proven:
+            seconds = f"{self.limits.solver_seconds:g} s"
+            return Skip(job.id, "gave_up", f"may have a plan, but the search gave up after {seconds}")
+        if least_cost == inf:
+            return Skip(job.id, "impossible", f"is impossible to make room for: {self._obstacle(problem)}")
+        cap = f"the {words.gpu_hours(self.budget)} left in this hour's budget"
+        if least_cost > worth:
+            cap = f"{self.limits.max_cost_ratio:g} times the {words.gpu_hours(gain)} that it would gain"
+        return Skip(job.id, "too_costly", f"would cost {words.gpu_hours(least_cost)}, more than {cap}")
+
+    def _obstacle(self, problem: Problem) -> str:
+        job = problem.job
+        if place(job, [site.capacity for site in problem.sites]) is not None:
+            return "the jobs in its way would not fit anywhere else"
+        if place(job, [sum(node not in job.excluded for node in nodes) for nodes in self.floor.open]) is None:
+            return f"the nodes in service that it may use cannot hold {words.shape(job)}"
+        reasons = Counter(why_fixed(victim, job, self.limits) for victim in self.floor.jobs.values())
+        fixed = [f"{number:,} {reason}" for reason, number in reasons.most_common() if reason]
+        return f"it needs {words.shape(job)}, and jobs that cannot move are in the way ({', '.join(fixed)})"
+
+    def _adopt(self, problem: Problem, choice: Choice, optimal: bool, all_spares: bool) -> Plan:
+        """Name the nodes of a choice, and change the floor to match."""
+        floor, job = self.floor, problem.job
+        victims = [floor.jobs[victim] for victim in choice.victims]
+        free_before = set(floor.free)
+        for victim in victims:
+            floor.evict(victim)
+        nodes, kept = [], []
+        for option in choice.options:
+            usable = sorted(
+                floor.free_in(option.rack, job.excluded), key=lambda node: node not in free_before
+            )
+            taken = set(usable[: option.nodes])
+            nodes += [node for node in floor.open[option.rack] if node in taken]
+            kept += [] if all_spares else usable[option.nodes :]
+        floor.take(nodes)
+        landed: dict[Piece, list[list[str]]] = defaultdict(list)
+        for piece, rack in choice.landings:
+            landed[piece].append(floor.free_in(rack, piece.excluded)[: piece.size])
+            floor.take(landed[piece][-1])
+        moves = []
+        for victim in victims:
+            pieces = problem.candidate(victim.id).pieces.elements()
+            room = [node for piece in pieces for node in landed[piece].pop()]
+            moves.append(Move(victim.id, victim.cost_gpu_hours, self._racks(room), tuple(room)))
+        floor.take(floor.free.intersection(kept))
+        return Plan(job.id, self._racks(nodes), tuple(nodes), tuple(moves), optimal, all_spares, tuple(kept))
+
+    def _hold(self, job: PendingJob) -> Plan | None:
+        wait, nodes = natural_start(self.floor, job)
+        if wait > self.limits.max_hold_seconds:
+            return None
+        self.floor.take(nodes)
+        return Plan(job.id, self._racks(nodes), tuple(nodes), hold_seconds=wait)
+
+    def _start(self, job: PendingJob) -> None:
+        """Slurm is about to start this job, so its nodes are not there for those behind it."""
+        for rack, count in (place(job, self.floor.free_counts(job.excluded)) or {}).items():
+            self.floor.take(self.floor.free_in(rack, job.excluded)[:count])
+
+    def _racks(self, nodes: list[str]) -> tuple[str, ...]:
+        return tuple(self.floor.names[rack] for rack in sorted({self.floor.rack_of[node] for node in nodes}))

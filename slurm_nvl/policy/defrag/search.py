@@ -1,0 +1,119 @@
+"""The cheapest choice of racks and victims, with proof.
+
+Most racks are plainly too dear. Each option gets a lower bound on any plan that uses it, and the solver
+sees the most promising options first, then more, until no option that is left out could do better.
+"""
+
+from __future__ import annotations
+
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from itertools import accumulate, islice
+from math import inf
+from typing import NamedTuple
+
+from slurm_nvl.policy.defrag.problem import Choice, Option, Problem
+
+_MOST_OPTIONS = 200_000  # only a job with many different tiny slices comes near
+_TOLERANCE = 1e-4  # GPU-seconds
+_GROWTH = 4
+
+
+class Result(NamedTuple):
+    choice: Choice | None
+    proven: bool  # that the choice is the cheapest, or that there is none
+
+
+def cheapest(problem: Problem, spares: int, deadline: float) -> Result:
+    """`deadline` is a reading of time.monotonic."""
+    options = list(islice(problem.options(spares), _MOST_OPTIONS))
+    if len(options) == _MOST_OPTIONS:
+        return Result(None, proven=False)
+    ranked = _ranked(problem, options)
+    if not ranked:
+        return Result(None, proven=True)
+
+    from slurm_nvl.policy.defrag import milp
+
+    bounds = [bound for bound, _ in ranked]
+    best = None
+    shown = len(problem.job.slices) * 5 // 4 + 2
+    while (seconds := deadline - time.monotonic()) > 0:
+        choice, finished = milp.solve(problem, [option for _, option in ranked[:shown]], seconds)
+        if choice and (best is None or choice.weight < best.weight):
+            best = choice
+        if not finished:
+            break
+        rivals = bisect_left(bounds, best.weight - _TOLERANCE) if best else len(ranked)
+        if rivals <= shown:
+            return Result(best, proven=True)
+        shown = min(rivals, shown * _GROWTH)
+    return Result(best, proven=False)
+
+
+def _ranked(problem: Problem, options: list[Option]) -> list[tuple[float, Option]]:
+    """The options that a plan could use, by the least that such a plan would weigh."""
+    wanted = len(problem.job.slices)
+    widest = _widest_gap(problem, options)
+    offers = {rack: _offers(problem, rack, widest) for rack in {option.rack for option in options}}
+    priced = [
+        (price, option)
+        for option in options
+        if (price := _price(offers[option.rack], option.nodes - problem.sites[option.rack].usable_free)) < inf
+    ]
+    by_count: dict[int, dict[int, float]] = defaultdict(dict)
+    for price, option in priced:
+        prices, count = by_count[option.rack], len(option.slices)
+        prices[count] = min(price, prices.get(count, inf))
+    places = sorted(price for prices in by_count.values() for price in _price_per_slice(prices))
+    if len(places) < wanted:
+        return []
+    others = [0.0, *accumulate(places[:wanted])]
+    bounded = [(price + others[wanted - len(option.slices)], option) for price, option in priced]
+    return sorted(bounded, key=lambda pair: (pair[0], -pair[1].nodes))
+
+
+def _widest_gap(problem: Problem, options: list[Option]) -> int:
+    """No plan leaves more free nodes than this in one rack, so a larger piece has nowhere to go."""
+    gaps = [len(problem.sites[option.rack].nodes) - option.nodes for option in options]
+    for site in problem.sites:
+        # A rack that is not chosen gains only from victims that are also in another.
+        spanning = (n for jobs, n in site.held.items() if len(problem.candidate(jobs[0]).racks) > 1)
+        gaps.append(site.free + sum(spanning))
+    return max(gaps, default=0)
+
+
+def _offers(problem: Problem, rack: int, widest: int) -> list[tuple[float, float]]:
+    """(weight per node, nodes) of each candidate in a rack, cheapest first."""
+    nodes: dict[int, float] = defaultdict(float)
+    for jobs, count in problem.sites[rack].usable_held.items():
+        for job in jobs:
+            nodes[job] += count / len(jobs)
+    offers = []
+    for job, count_ in nodes.items():
+        candidate = problem.candidate(job)
+        if count_ and max(candidate.pieces).size <= widest:
+            sharers = min(len(candidate.racks), len(problem.job.slices))  # chosen racks that split its cost
+            offers.append((candidate.weight / sharers / count_, count_))
+    return sorted(offers)
+
+
+def _price(offers: list[tuple[float, float]], missing: float) -> float:
+    """The weight of freeing `missing` nodes, if a part of a job could be moved."""
+    price = 0.0
+    for rate, nodes in offers:
+        if missing <= 0:
+            break
+        price += rate * min(nodes, missing)
+        missing -= nodes
+    return price if missing < 1e-9 else inf
+
+
+def _price_per_slice(prices: dict[int, float]) -> list[float]:
+    """Rising prices for a rack's first, second, ... slice, whose sums never exceed the true ones."""
+    steps: list[float] = []
+    for done in range(max(prices)):
+        paid = sum(steps)
+        steps.append(min((price - paid) / (count - done) for count, price in prices.items() if count > done))
+    return steps

@@ -1,0 +1,224 @@
+"""From what Slurm says and what defrag remembers to a snapshot. A pure function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from math import inf
+
+from slurm_nvl.admin.cluster_state import Look, Reading
+from slurm_nvl.admin.journal import Journal
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import GPUS_PER_NODE, rack_of_node
+from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag import eligibility, words
+from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
+from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
+from slurm_nvl.policy.defrag.jobs import Job, amount
+from slurm_nvl.policy.defrag.settings import DefragSettings
+from slurm_nvl.policy.defrag.shapes import Shape, Shapes
+from slurm_nvl.slurm.policy import QosRules
+from slurm_nvl.slurm.records import JobRecord
+
+HIDDEN_JOB = 0  # stands for whatever runs on busy nodes that no visible job holds (PrivateData)
+_NO_NICE = 2**31
+
+
+def snapshot(reading: Reading, journal: Journal, settings: DefragSettings) -> Snapshot:
+    return _Survey(reading, journal, settings).snapshot()
+
+
+def may_have_work(look: Look) -> bool:
+    """A quick test that spares most passes their snapshot. Only a heterogeneous job can be starved."""
+    idle = sum(node.in_service and not node.busy for node in look.nodes.values())
+    return any(
+        job.pending and not eligibility.other_wait(job, look.now)
+        for job in look.jobs.values()
+        if job.parts[1:] or (job.tag.size or job.head.node_count) <= idle
+    )
+
+
+class _Survey:
+    def __init__(self, reading: Reading, journal: Journal, settings: DefragSettings) -> None:
+        self.reading, self.journal, self.settings = reading, journal, settings
+        self.now, self.jobs = reading.look.now, reading.look.jobs
+        rack_of = rack_of_node(reading.racks)
+        self.nodes = {name: node for name, node in reading.look.nodes.items() if name in rack_of}
+        self.unknown = rack_of.keys() - self.nodes.keys()
+        live = [reservation for reservation in reading.look.reservations if reservation.end_time > self.now]
+        self.reservations = {
+            reservation.name: reservation
+            for reservation in live
+            if reservation.start_time <= self.now or reservation.name.startswith(RESERVATION_PREFIX)
+        }
+        coming = [reservation for reservation in live if reservation.name not in self.reservations]
+        self.constraints = Constraints(self.nodes.values(), reading.partitions, coming)
+        self.shapes = Shapes(rack_of, reading.nested, reading.segments)
+        self.leaving = {v.ref: v for op in journal.operations for v in op.victims if v.running}
+
+    def snapshot(self) -> Snapshot:
+        holders = (self._running(job) for job in self.jobs.values() if job.holding and not job.run)
+        running = [job for job in holders if job.nodes]
+        seen = {node for job in running for node in job.nodes}
+        if hidden := tuple(name for name, node in self.nodes.items() if node.busy and name not in seen):
+            running.append(RunningJob(HIDDEN_JOB, hidden, GPUS_PER_NODE * len(hidden)))
+        queue = sorted((job for job in self.jobs.values() if job.pending), key=self._place, reverse=True)
+        pending = [self._pending(job) for job in queue]
+        if (first := next((at for at, job in enumerate(pending) if not job.waits_for), None)) is not None:
+            pending[first] = replace(pending[first], starved=self._is_starved(queue[first], pending[first]))
+        reserved = [node for each in self.reservations.values() for node in hostlist.expand(each.nodes)]
+        reserved += [node for operation in self.journal.operations for node in operation.nodes]
+        reserved += [node for victim in self.leaving.values() for node in victim.landing]
+        return Snapshot(
+            tuple(self.reading.racks),
+            frozenset(self.unknown | {name for name, node in self.nodes.items() if not node.in_service}),
+            tuple(running),
+            tuple(pending),
+            self.constraints.everything.intersection(reserved),
+            self.journal.spent_gpu_hours(self.now),
+        )
+
+    def _rank(self, job: Job) -> tuple[int, int]:
+        """(tier, priority). A follower has its run's, which it has already waited for."""
+        part = next(iter(self._in_racks(job.parts)), job.head)
+        rules = self.reading.partitions.get(self.constraints.partition(part))
+        own = (rules.tier if rules else 0, _NO_NICE - part.nice if self.reading.fifo else part.priority)
+        return max(own, self._rank(job.run)) if job.run else own
+
+    def _place(self, job: Job) -> tuple[int, int, int]:
+        return (*self._rank(job), -(job.run or job).id)
+
+    def _in_racks(self, parts: Iterable[JobRecord]) -> list[JobRecord]:
+        return [part for part in parts if self.constraints.partition(part)]
+
+    def _excluded(self, parts: Sequence[JobRecord], seconds: float = 0) -> frozenset[str]:
+        sets = {self.constraints.excluded(p, self.now + max(p.time_limit_seconds, seconds)) for p in parts}
+        return sets.pop() if len(sets) == 1 else frozenset().union(*sets)
+
+    def _running(self, job: Job) -> RunningJob:
+        parts, head = job.holding, job.head
+        nodes = tuple(node for node in job.nodes if node in self.nodes)
+        preemptible = bool(nodes) and eligibility.is_preemptible(job, self.settings)
+        ends = (0 if p.state == "COMPLETING" else p.start_time + p.time_limit_seconds for p in parts)
+        tier, priority = self._rank(job)
+        gpus = sum(map(self._gpus, parts))
+        if 0 < (active := job.tag.slices * job.tag.size) < len(nodes):
+            gpus = gpus * active // len(nodes)  # spares have no work to lose
+        return RunningJob(
+            job.id,
+            nodes,
+            gpus,
+            preemptible,
+            seconds_since_checkpoint=job.unsaved_seconds(head.start_time, self.now),
+            restart_seconds=self.settings.restart_seconds,
+            seconds_running=max(self.now - head.start_time, 0),
+            seconds_left=max(max(ends) - self.now, 0),
+            priority=priority,
+            tier=tier,
+            moves=self.journal.moves.get(job.ref, 0),
+            slices=self.shapes.running(parts, job.tag) if preemptible else (),
+            excluded=self._excluded(self._in_racks(parts)) if preemptible else frozenset(),
+            pinned=self._why_pinned(job) if preemptible else "",
+            user=head.user,
+        )
+
+    def _gpus(self, part: JobRecord) -> int:
+        """Slurm counts a job's GPUs only if accounting tracks them."""
+        nodes = [self.nodes[name] for name in hostlist.expand(part.nodes) if name in self.nodes]
+        return (
+            amount(part.tres, "gres/gpu")
+            or sum(count for _, count in gpus_in(part.tres_per_node)) * len(nodes)
+            or sum(count for node in nodes for _, count in gpus_in(node.gres))
+            or GPUS_PER_NODE * len(nodes)
+        )
+
+    def _why_pinned(self, job: Job) -> str:
+        if job.ref in self.leaving:
+            return "being moved already"
+        if self.reading.qos is None:
+            return "under QOS rules that slurmdbd did not give"
+        partition = self.reading.partitions.get(job.head.partition)
+        rules = [
+            self.reading.qos.get(name, QosRules())
+            for name in (partition.qos if partition else "", job.head.qos)
+        ]
+        exempt = next(
+            (r.exempt_seconds for r in rules if r.exempt_seconds is not None), self.reading.exempt_seconds
+        )
+        if self.now - job.head.start_time < exempt:
+            return "within PreemptExemptTime"
+        if partition and not partition.up:
+            return "in a partition that is not up"
+        return eligibility.why_pinned(job, self.settings)
+
+    def _pending(self, job: Job) -> PendingJob:
+        parts, head = self._in_racks(job.parts), job.head
+        shape = self.shapes.waiting(parts, job.tag) if parts else None
+        tier, priority = self._rank(job)
+        known = shape or Shape((max(sum(part.node_count for part in job.parts), 1),))
+        waiting = PendingJob(job.id, *known, priority, tier, user=head.user)
+        if obstacle := eligibility.other_wait(job, self.now) or self._why_unserved(job, parts, shape):
+            return replace(waiting, waits_for=obstacle)
+        excluded = self._excluded(parts, self.settings.max_grace_seconds + self.settings.start_seconds + 120)
+        if named := [node for part in parts for node in hostlist.expand(part.required_nodes)]:
+            if len(set(named)) < waiting.least_nodes:
+                return replace(
+                    waiting, waits_for=f"waits for the nodes that it names, {hostlist.compress(named)}"
+                )
+            excluded |= self.constraints.everything.difference(named)
+        run = job.run or job
+        rivals = [self.jobs[ref].id for ref in self.journal.moved_for.get(run.ref, ()) if ref in self.jobs]
+        planned = frozenset(node for part in parts for node in hostlist.expand(part.planned_nodes))
+        return replace(
+            waiting,
+            excluded=excluded,
+            protected=frozenset(rivals + [run.id] * (run is not job)),
+            time_limit_seconds=max(part.time_limit_seconds for part in parts),
+            planned_nodes=planned,
+            planned_in_seconds=max(head.start_time - self.now, 0) if planned else inf,
+            urgent=run is not job,
+        )
+
+    def _why_unserved(self, job: Job, parts: list[JobRecord], shape: Shape | None) -> str:
+        if ours := self.reservations.get(reservation_name(job.ref)):
+            return f"waits for {ours.nodes}, which defrag has reserved for it"
+        if any(operation.ref == job.ref for operation in self.journal.operations):
+            return "is being served by defrag"
+        if not parts:
+            return f"waits for nodes outside the racks, in partition {job.head.partition}"
+        if not all(self.reading.partitions[self.constraints.partition(part)].up for part in parts):
+            return f"waits for partition {job.head.partition}, which is not up"
+        if shape is None:
+            hint = "no --segment" if job.head.segment == 0 else "no --segment that Slurm shows"
+            nodes = words.count(sum(part.node_count for part in parts), "node")
+            return f"needs {nodes} across racks, with {hint}; defrag would serve it under nvl sbatch"
+        if mix := next((part.features for part in parts if not is_plain(part.features)), ""):
+            return f"waits for a mix of features that defrag cannot plan for, {mix}"
+        if (retry := self.journal.retry_at.get(job.ref, 0)) > self.now:
+            return f"was served in vain; defrag tries again in {words.duration(retry - self.now)}"
+        licence = eligibility.missing_license(job.head.licenses, self.reading.free_licenses)
+        return licence or self._over_quota(job, sum(shape.slices) + len(shape.slices) * shape.min_spares)
+
+    def _over_quota(self, job: Job, nodes: int) -> str:
+        """Slurm gives a limit as the reason only when one component alone breaks it."""
+        needs = {"node": nodes, "gres/gpu": sum(amount(part.tres, "gres/gpu") for part in job.parts)}
+        partition = self.reading.partitions.get(job.head.partition)
+        for quota in self.reading.quotas if job.parts[1:] else ():
+            if needs[quota.tres] > quota.left and quota.covers(job.head, partition.qos if partition else ""):
+                needed = words.count(needs[quota.tres], "node" if quota.tres == "node" else "GPU")
+                return f"is stopped by a limit: it needs {needed}, and {quota.name} leaves {quota.left:,}"
+        return ""
+
+    def _is_starved(self, job: Job, waiting: PendingJob) -> bool:
+        since = job.head.eligible_time
+        if not job.parts[1:] or self.now - since < self.settings.starved_seconds:
+            return False
+        overtakers = [
+            other
+            for other in self.jobs.values()
+            if other.head.state == "RUNNING"
+            and other.head.start_time >= since
+            and self._place(other) < self._place(job)
+            and any(node in self.nodes and node not in waiting.excluded for node in other.nodes)
+        ]
+        return len(overtakers) >= self.settings.starved_overtakes

@@ -1,0 +1,56 @@
+"""Numbers and lists as they stand in a sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from slurm_nvl.model.snapshot import PendingJob
+from slurm_nvl.policy.defrag.plan import Plan
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def gpu_hours(amount: float) -> str:
+    return f"{amount:,.{2 if amount < 1 else 1}f} GPU-hours"
+
+
+def listing(items: Sequence[object], most: int = 8) -> str:
+    """ "a, b and c", cut short when there are many."""
+    words = [str(item) for item in items[:most]]
+    if len(items) > most:
+        words.append(f"{len(items) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def shape(job: PendingJob) -> str:
+    """ "2 slices of 16 nodes", with the spares that it cannot start without."""
+    sizes = [size + job.min_spares for size in job.slices]
+    if len(sizes) == 1:
+        return f"{count(sizes[0], 'node')} in one rack"
+    return f"{len(sizes):,} slices of {listing(sorted(set(sizes), reverse=True))} nodes"
+
+
+def deed(plan: Plan) -> str:
+    """What a plan does, in words that follow "will"."""
+    racks = listing(plan.racks)
+    if plan.hold_seconds is not None:
+        when = duration(plan.hold_seconds)
+        return (
+            f"hold {racks} for job {plan.job}, which backfill keeps passing over; it has room within {when}"
+        )
+    victims = f"job{'s' * (len(plan.moves) > 1)} {listing(plan.victims)}"
+    means = f" by requeueing {victims}, at a cost of {gpu_hours(plan.cost_gpu_hours)}" if plan.moves else ""
+    return f"free {racks} for job {plan.job}{means}"
+
+
+def printable(text: str) -> str:
+    """Users choose parts of what is printed, and must not steer a terminal or forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -1,0 +1,1 @@
+"""Which nodes leave service or return to it, within the limits on a storm."""

@@ -1,0 +1,1 @@
+"""What a run does about faults: swap, move, requeue or end."""

@@ -1,0 +1,1 @@
+"""The process that runs on every node of a run."""

@@ -1,0 +1,82 @@
+"""The cluster and defrag's record in Prometheus' text format, for node_exporter's textfile collector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurm_nvl.model.events import Event
+from slurm_nvl.status.overview import STATES, Overview
+
+Samples = list[tuple[dict[str, str], float]]
+
+
+class Metric(NamedTuple):
+    name: str  # a counter if it ends in _total, else a gauge
+    help: str
+    samples: Samples
+
+
+def collect(
+    view: Overview, log: Sequence[Event], paused: bool, last_pass: float | None, now: float
+) -> list[Metric]:
+    def one(value: float) -> Samples:
+        return [({}, value)]
+
+    def kind(name: str) -> list[Event]:
+        return [event for event in log if event.kind == name]
+
+    nodes: Samples = [
+        ({"rack": rack, "state": s}, counts[s]) for rack, counts in view.racks.items() for s in STATES
+    ]
+    size = {"size": str(view.slices.size)}
+    started = sum(bool(event.details.get("started")) for event in kind("finish"))
+    lost = sum(event.details.get("cost_gpu_hours", 0) for event in kind("evict"))
+    return [
+        Metric("nvl_nodes", "Nodes by rack and state.", nodes),
+        Metric("nvl_faulty_nodes", "Nodes that nvl's health checks have drained.", one(view.faulty_nodes)),
+        Metric(
+            "nvl_startable_slices",
+            "Slices that could start now, or after a defrag.",
+            [
+                (size | {"when": "now"}, view.slices.now),
+                (size | {"when": "after_defrag"}, view.slices.after_defrag),
+            ],
+        ),
+        Metric("nvl_moving_slices", "Slices that wait for another rack.", one(view.moving_slices)),
+        Metric("nvl_runs", "Running jobs under nvl's supervisor.", one(view.runs)),
+        Metric("nvl_pending_jobs", "Jobs that wait.", one(view.pending_jobs)),
+        Metric("nvl_topology_blocked_jobs", "Jobs that topology alone holds back.", one(view.blocked_jobs)),
+        Metric(
+            "nvl_defrag_plans_total",
+            "Plans that have ended, by whether their job started.",
+            [({"started": "true"}, started), ({"started": "false"}, len(kind("finish")) - started)],
+        ),
+        Metric("nvl_defrag_victims_total", "Jobs requeued or cancelled.", one(len(kind("evict")))),
+        Metric("nvl_defrag_lost_gpu_seconds_total", "Work that victims lost.", one(round(lost * 3600))),
+        Metric("nvl_defrag_errors_total", "Steps that Slurm refused.", one(len(kind("error")))),
+        Metric("nvl_defrag_paused", "1 while defrag is paused.", one(int(paused))),
+        Metric(
+            "nvl_defrag_last_pass_timestamp_seconds",
+            "When defrag last ran; 0 if never.",
+            one(int(last_pass or 0)),
+        ),
+        Metric("nvl_metrics_timestamp_seconds", "When these figures were read.", one(int(now))),
+    ]
+
+
+def exposition(metrics: Sequence[Metric]) -> str:
+    lines = []
+    for name, meaning, samples in metrics:
+        lines += [
+            f"# HELP {name} {meaning}",
+            f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}",
+        ]
+        for labels, value in samples:
+            pairs = ",".join(f'{key}="{_escaped(text)}"' for key, text in labels.items())
+            lines.append(f"{name}{{{pairs}}} {value}" if pairs else f"{name} {value}")
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

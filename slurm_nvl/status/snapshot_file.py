@@ -1,0 +1,252 @@
+"""Snapshots as YAML or JSON: what `nvl snapshot` saves, and what an admin writes for a what-if."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import read_text
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import GPUS_PER_NODE, Rack
+from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.policy.defrag.words import printable
+
+FORMAT_VERSION = 1
+_LARGEST_NUMBER = 2**32  # Slurm's own limit on ids, priorities and times
+_LARGEST_RACK = 1024
+_MOST_HOSTS = 2_000_000  # in all the different host lists of one file
+_SECTIONS = ("version", "racks", "unavailable", "reserved", "spent_gpu_hours", "running", "pending")
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+Job = TypeVar("Job", RunningJob, PendingJob)
+
+
+def load(path: str) -> Snapshot:
+    """The snapshot in a file; "-" is standard input."""
+    document = _parse(read_text("/dev/stdin" if path == "-" else path), path)
+    try:
+        return from_document(document)
+    except NvlError as error:
+        raise NvlError(f"{path}: {error}") from None
+
+
+def from_document(document: object) -> Snapshot:
+    if not isinstance(document, dict) or not document.get("racks"):
+        raise NvlError(
+            'a snapshot needs racks, as in `racks: {r1: "r1n[01-18]"}`.\n`nvl snapshot` writes one.'
+        )
+    if _whole(document.get("version", FORMAT_VERSION), "version") > FORMAT_VERSION:
+        raise NvlError(f"this snapshot is of a newer format ({document['version']}).\nUpgrade nvl.")
+    _refuse_unknown(document, _SECTIONS, "a snapshot")
+    reader = _Reader(document["racks"])
+    running = reader.jobs(document.get("running"), RunningJob, "running")
+    pending = reader.jobs(document.get("pending"), PendingJob, "pending")
+    _refuse_repeats([job.id for job in running] + [job.id for job in pending], "job {} is listed twice.")
+    return Snapshot(
+        reader.racks,
+        reader.node_set(document.get("unavailable"), "unavailable"),
+        running,
+        pending,
+        reader.node_set(document.get("reserved"), "reserved"),
+        _number(document.get("spent_gpu_hours") or 0, "spent_gpu_hours"),
+    )
+
+
+def to_document(snapshot: Snapshot) -> dict[str, Any]:
+    """Plain values that `from_document` reads back. Keys at their defaults are left out."""
+    in_racks = {node for rack in snapshot.racks for node in rack.nodes}
+    hosts = functools.cache(lambda nodes: hostlist.compress_sorted(in_racks.intersection(nodes)))
+
+    def plain(job: RunningJob | PendingJob) -> dict[str, Any]:
+        values = {}
+        for field in dataclasses.fields(job):
+            value = getattr(job, field.name)
+            if value == field.default:
+                continue
+            if field.name in ("nodes", "excluded", "planned_nodes"):
+                value = hosts(value)
+            elif isinstance(value, tuple | frozenset):
+                value = list(value) if isinstance(value, tuple) else sorted(value)
+            values[field.name] = round(value) if isinstance(value, float) else value
+        return values
+
+    return {
+        "version": FORMAT_VERSION,
+        "racks": {rack.name: hostlist.compress(rack.nodes) for rack in snapshot.racks},
+        "unavailable": hosts(snapshot.unavailable),
+        "reserved": hosts(snapshot.reserved),
+        "spent_gpu_hours": round(snapshot.spent_gpu_hours, 3),
+        "running": [plain(job) for job in snapshot.running],
+        "pending": [plain(job) for job in snapshot.pending],
+    }
+
+
+def dump(snapshot: Snapshot, as_json: bool) -> str:
+    """The YAML has one line for each rack and each job, which suits grep and an editor."""
+    document = to_document(snapshot)
+    if as_json:
+        return json.dumps(document, indent=2) + "\n"
+    lines = []
+    for key, value in document.items():  # JSON's way to write a value is also YAML's
+        if value and isinstance(value, dict):
+            lines += [f"{key}:", *(f"  {_quoted(name)}: {_quoted(nodes)}" for name, nodes in value.items())]
+        elif value and isinstance(value, list):
+            jobs = (", ".join(f"{name}: {_quoted(item)}" for name, item in job.items()) for job in value)
+            lines += [f"{key}:", *(f"  - {{{job}}}" for job in jobs)]
+        else:
+            lines.append(f"{key}: {_quoted(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(printable(value) if isinstance(value, str) else value, ensure_ascii=False)
+
+
+def _parse(text: str, path: str) -> object:
+    try:
+        return json.loads(text, object_pairs_hook=_mapping)  # fifty times faster than YAML
+    except (ValueError, RecursionError):
+        pass
+    except NvlError as error:
+        raise NvlError(f"{path}: {error}") from None
+
+    from slurm_nvl import yaml_text
+
+    return yaml_text.load(text, path)
+
+
+def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        _refuse_repeats([key for key, _ in pairs], "the key {!r} is given twice.")
+    return mapping
+
+
+class _Reader:
+    def __init__(self, racks: object) -> None:
+        self._allowance = _MOST_HOSTS
+        self._sets: dict[str, frozenset[str]] = {}
+        if not isinstance(racks, dict):
+            raise NvlError('racks must map names to host lists, as in `racks: {r1: "r1n[01-18]"}`.')
+        self.racks = tuple(
+            Rack(str(name), self._hosts(nodes, f"rack {name}")) for name, nodes in racks.items()
+        )
+        for rack in self.racks:
+            if len(rack.nodes) > _LARGEST_RACK:
+                raise NvlError(
+                    f"rack {rack.name} has {len(rack.nodes):,} nodes; the limit is {_LARGEST_RACK:,}."
+                )
+        nodes = [node for rack in self.racks for node in rack.nodes]
+        _refuse_repeats(nodes, "node {} is in two racks.")
+        self._known = set(nodes)
+        by_type: dict[object, Callable[[Any, str], object]] = {
+            "int": _whole,
+            "float": _number,
+            "bool": _switch,
+            "str": lambda value, _: str(value),
+            "tuple[str, ...]": self._nodes,
+            "frozenset[str]": self.node_set,
+            "tuple[int, ...]": _sizes,
+            "frozenset[int]": lambda value, where: frozenset(_sizes(value, where)),
+        }
+        self._converters = {
+            shape: {field.name: by_type[field.type] for field in dataclasses.fields(shape)}
+            for shape in (RunningJob, PendingJob)
+        }
+
+    def jobs(self, entries: object, shape: type[Job], section: str) -> tuple[Job, ...]:
+        if not isinstance(entries, list | None):
+            raise NvlError(f"{section} must be a list of jobs, each starting with `- `.")
+        return tuple(self._job(entry, shape, section, n) for n, entry in enumerate(entries or (), 1))
+
+    def _job(self, entry: object, shape: type[Job], section: str, position: int) -> Job:
+        needed = "nodes" if shape is RunningJob else "slices"
+        if not isinstance(entry, dict) or entry.get("id") is None or not entry.get(needed):
+            raise NvlError(f"entry {position} of {section} needs `id` and `{needed}`.")
+        where = f"{section} job {_whole(entry['id'], f'the id of entry {position} of {section}')}"
+        converters = self._converters[shape]
+        _refuse_unknown(entry, converters, where)
+        values: dict[str, Any] = {
+            key: converters[key](value, f"{where}: {key}")
+            for key, value in entry.items()
+            if value is not None
+        }
+        if shape is RunningJob:
+            values.setdefault("gpus", GPUS_PER_NODE * len(values["nodes"]))
+        elif values.setdefault("spares", values.get("min_spares", 0)) < values.get("min_spares", 0):
+            raise NvlError(f"{where} has more min_spares than spares.")
+        return shape(**values)
+
+    def node_set(self, value: object, where: str) -> frozenset[str]:
+        if not isinstance(value, str):
+            return frozenset(self._nodes(value, where))
+        if value not in self._sets:  # thousands of jobs can share one partition's exclusions
+            self._sets[value] = frozenset(self._nodes(value, where))
+        return self._sets[value]
+
+    def _nodes(self, value: object, where: str) -> tuple[str, ...]:
+        nodes = self._hosts(value, where)
+        if unknown := [node for node in nodes if node not in self._known]:
+            raise NvlError(f"{where} names {hostlist.compress(unknown):.80}, which no rack holds.")
+        return nodes
+
+    def _hosts(self, value: object, where: str) -> tuple[str, ...]:
+        items: list[Any] = value if isinstance(value, list) else [] if value is None else [value]
+        if not all(isinstance(item, str) for item in items):
+            raise NvlError(f'{where} must be a host list in quotes, such as "r1n[01-18]".')
+        try:
+            hosts = hostlist.expand(",".join(items), min(self._allowance, hostlist.MAX_HOSTS))
+        except NvlError as error:
+            raise NvlError(f"{where}: {error}") from None
+        self._allowance -= len(hosts)
+        return tuple(dict.fromkeys(hosts))
+
+
+def _number(value: object, where: str) -> float:
+    try:
+        number = float(value) if isinstance(value, int | float | str) else math.nan
+    except (ValueError, OverflowError):
+        number = math.nan
+    if isinstance(value, bool) or not 0 <= number <= _LARGEST_NUMBER:
+        raise NvlError(f"{where} must be a number from 0 to {_LARGEST_NUMBER:,}, not {_shown(value)}.")
+    return number
+
+
+def _whole(value: object, where: str) -> int:
+    if not (number := _number(value, where)).is_integer():
+        raise NvlError(f"{where} must be a whole number, not {_shown(value)}.")
+    return int(number)
+
+
+def _sizes(value: object, where: str) -> tuple[int, ...]:
+    sizes = tuple(_whole(item, where) for item in (value if isinstance(value, list) else [value]))
+    if 0 in sizes:
+        raise NvlError(f"{where} must hold numbers from 1 up.")
+    return sizes
+
+
+def _switch(value: object, where: str) -> bool:
+    if not isinstance(value, bool | str) or str(value).lower() not in _SWITCH:
+        raise NvlError(f"{where} must be true or false, not {_shown(value)}.")
+    return _SWITCH[str(value).lower()]
+
+
+def _shown(value: object) -> str:
+    return f"a {type(value).__name__}" if isinstance(value, list | dict) else f"{value!r:.40}"
+
+
+def _refuse_unknown(values: dict[Any, object], known: Collection[str], where: str) -> None:
+    for key in values:
+        if key not in known:
+            raise NvlError(f"{where} has no key {key!r:.40}.\nIt knows: {', '.join(known)}.")
+
+
+def _refuse_repeats(items: list[Any], complaint: str) -> None:
+    if len(set(items)) < len(items):
+        raise NvlError(complaint.format(Counter(items).most_common(1)[0][0]))

@@ -1,0 +1,128 @@
+"""What one job waits for, in a sentence with numbers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.model.racks import rack_of_node
+from slurm_nvl.model.snapshot import PendingJob
+from slurm_nvl.policy.defrag import words
+from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX
+from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.occupancy import Floor
+from slurm_nvl.policy.defrag.plan import Plan, Skip
+from slurm_nvl.policy.defrag.planner import plan
+from slurm_nvl.status.live import Cluster
+
+_SOLVER_SECONDS = 0.8  # somebody is waiting for the answer
+
+
+class Explanation(NamedTuple):
+    job: int
+    state: str
+    verdict: str  # one of the planner's, "plan", or "not_waiting"
+    reason: str
+    details: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "state": self.state,
+            "verdict": self.verdict,
+            "reason": self.reason,
+        } | self.details
+
+
+def explain(cluster: Cluster, name: str) -> Explanation:
+    job = _find(cluster, name)
+    note = job.head.admin_comment
+    history = (
+        f" Defrag last {note.removeprefix(NOTE_PREFIX).replace(' at ', ' it at ', 1)}."
+        * note.startswith(NOTE_PREFIX)
+    )
+    state = job.head.state.lower()
+    if not job.pending:
+        return Explanation(job.id, state, "not_waiting", _not_waiting(cluster, job) + history, {})
+    queue = cluster.snapshot.pending
+    position = next(at for at, waiting in enumerate(queue) if waiting.id == job.id)
+    waiting, ahead = queue[position], sum(not other.waits_for for other in queue[:position])
+    limits = replace(cluster.settings, solver_seconds=min(cluster.settings.solver_seconds, _SOLVER_SECONDS))
+    outcome = plan(replace(cluster.snapshot, pending=queue[: position + 1]), limits)
+    answers: list[Plan | Skip] = [*outcome.plans, *outcome.skipped]
+    answer = next(each for each in answers if each.job == job.id)
+    verdict = answer.verdict if isinstance(answer, Skip) else "plan"
+    if waiting.waits_for:
+        return Explanation(job.id, state, verdict, f"Job {job.ref} {waiting.waits_for}.{history}", {})
+    free = Floor(cluster.snapshot).free_counts(waiting.excluded)
+    sentences = [f"Job {job.ref} {_numbers(waiting, free, answer)}.", _remedy(answer)]
+    if ahead:
+        sentences.append(
+            f"{words.count(ahead, 'job')} {'is' if ahead == 1 else 'are'} ahead of it in the queue."
+        )
+    start = max(part.start_time for part in job.parts) - cluster.look.now
+    if start > 0 and verdict != "soon":
+        sentences.append(f"Slurm expects to start it in {words.duration(start)}.")
+    details = {
+        "slices": list(waiting.slices),
+        "nodes_needed": waiting.least_nodes,
+        "nodes_free": sum(free),
+        "jobs_ahead": ahead,
+        "expected_start_seconds": round(start) if start > 0 else None,
+        "plan": answer.to_dict() if isinstance(answer, Plan) else None,
+    }
+    return Explanation(job.id, state, verdict, " ".join(filter(None, sentences)) + history, details)
+
+
+def _find(cluster: Cluster, name: str) -> Job:
+    """By any name that squeue shows: 9, 9+1, 100_3, or a component's own id."""
+    jobs, plain = cluster.look.jobs, name.partition("+")[0]
+    by_id = (job for job in jobs.values() if any(str(part.id) == plain for part in job.parts))
+    # A task that has not started is still in its array's record.
+    of_array = (
+        job for job in jobs.values() if job.pending and job.ref.startswith(f"{plain.partition('_')[0]}_")
+    )
+    if job := jobs.get(plain) or next(by_id, None) or next(of_array, None):
+        return job
+    raise NvlError(f"Slurm shows no job {name}.\nIf it ended a while ago, ask `sacct -j {name}`.")
+
+
+def _not_waiting(cluster: Cluster, job: Job) -> str:
+    head = job.head
+    if head.state != "RUNNING":
+        return f"Job {job.ref} does not wait: it is {head.state.lower().replace('_', ' ')}."
+    rack_of, nodes = rack_of_node(cluster.snapshot.racks), job.nodes
+    racks = list(dict.fromkeys(rack_of[node] for node in nodes if node in rack_of))
+    where = words.count(len(nodes), "node") + f" in {words.listing(racks)}" * bool(racks)
+    moves = [
+        f" One slice waits for another rack, as job {each.ref}." for each in job.followers if each.pending
+    ]
+    since = words.duration(max(cluster.look.now - head.start_time, 0))
+    return f"Job {job.ref} has been running for {since}, on {where}.{''.join(moves)}"
+
+
+def _numbers(job: PendingJob, free: list[int], answer: Plan | Skip) -> str:
+    total = sum(free)
+    which = " that it may use" * bool(job.excluded)
+    supply = f"{words.count(total, 'node')}{which} {'is' if total == 1 else 'are'} free"
+    if total < job.least_nodes:
+        return f"needs {words.count(job.least_nodes, 'node')}, and {supply}"
+    if isinstance(answer, Skip) and answer.verdict == "fits":
+        return f"{answer.reason}; it waits for the scheduler's next pass, or for nodes kept for another job"
+    size = max(job.slices) + job.min_spares
+    room = sum(nodes // size for nodes in free)
+    if room >= len(job.slices):
+        return f"needs {words.shape(job)}; {supply}, but jobs further up the queue come first"
+    scatter = f"they make only {words.count(room, 'slice')}" if room else f"no rack has more than {max(free)}"
+    return f"needs {words.shape(job)}; {supply}, but {scatter}"
+
+
+def _remedy(answer: Plan | Skip) -> str:
+    if isinstance(answer, Plan):
+        return f"Defrag would {words.deed(answer)}."
+    if answer.verdict in ("fits", "capacity"):
+        return ""
+    if answer.verdict == "gave_up":
+        return "Whether defrag can help takes longer to work out; `nvl defrag plan` does."
+    return f"It {answer.reason}." if answer.verdict == "soon" else f"As for defrag, the job {answer.reason}."

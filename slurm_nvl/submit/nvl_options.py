@@ -1,0 +1,115 @@
+"""What the user asks of nvl itself, and the site's defaults for it."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import NamedTuple, cast, get_args
+
+from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.model.durations import parse_duration
+from slurm_nvl.model.runspec import Recovery
+from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES
+from slurm_nvl.submit.options import Options
+
+_NEED_SUPERVISOR = ("spares", "min-spares", "recovery", "max-recoveries", "swap-signal", "watchdog")
+
+
+@dataclass(frozen=True)
+class SubmitSettings:
+    """The `submit` section of the site's settings."""
+
+    slice_size: int = DEFAULT_SLICE_SIZE
+    spares: int = DEFAULT_SPARES
+    recovery: Recovery = "restart"
+    max_recoveries: int = 20
+    anchor_partition: str = ""  # a CPU partition for a small first component, so every rack can be let go
+    stretch_time: bool = True  # a short job waits with a longer time limit, so that it does not starve
+
+    def __post_init__(self) -> None:
+        if self.slice_size < 1:
+            raise NvlError("submit.slice_size must be 1 or more.")
+
+
+class Wishes(NamedTuple):
+    slice_size: int
+    spares: int
+    min_spares: int
+    recovery: Recovery
+    max_recoveries: int
+    swap_signal: str
+    watchdog_seconds: int
+    preemptible: bool
+    checkpoint_interval: int
+    requeue: bool
+    sized: bool  # the user chose the slice size
+    protection: tuple[str, ...]  # the options given that only a supervised job can honour
+
+
+def read_wishes(options: Options, settings: SubmitSettings) -> Wishes:
+    size = options.last_of("slice-size", "segment")
+    requeue = options.last_of("requeue", "no-requeue")
+    swap_signal = _signal_name(options.get("swap-signal")) if "swap-signal" in options else ""
+    recovery = options.get("recovery").lower() if "recovery" in options else settings.recovery
+    if recovery not in get_args(Recovery):
+        raise UsageError(f"--recovery={recovery:.40} is unknown.\nUse restart, hot or off.")
+    asked = [name for name in _NEED_SUPERVISOR if name in options and options.get(name) != "0"]
+    if recovery == "off" and "recovery" not in options and asked:
+        recovery = "restart"  # the user's wish outranks the site's default
+    wishes = Wishes(
+        slice_size=_number(options, size.name, least=1) if size else settings.slice_size,
+        spares=_number(options, "spares", settings.spares),
+        min_spares=_number(options, "min-spares"),
+        recovery=cast(Recovery, recovery),
+        max_recoveries=_number(options, "max-recoveries", settings.max_recoveries),
+        swap_signal=swap_signal,
+        watchdog_seconds=_seconds(options, "watchdog"),
+        preemptible="preemptible" in options,
+        checkpoint_interval=_seconds(options, "checkpoint-interval"),
+        requeue=requeue is None or requeue.name == "requeue",
+        sized=size is not None,
+        protection=() if recovery == "off" else tuple(f"--{name}" for name in asked),
+    )
+    _refuse_contradictions(wishes, options)
+    return wishes
+
+
+def _refuse_contradictions(wishes: Wishes, options: Options) -> None:
+    if "spares" in options and wishes.min_spares > wishes.spares:
+        raise UsageError(
+            f"--min-spares={wishes.min_spares} is more than --spares={wishes.spares}.\n"
+            "Lower the one or raise the other."
+        )
+    if wishes.recovery == "off" and wishes.min_spares:
+        raise UsageError("--recovery=off holds no spares, but --min-spares asks for some.\nDrop one of them.")
+    if wishes.preemptible and not wishes.requeue:
+        raise UsageError("a --preemptible job is requeued, which --no-requeue forbids.\nDrop one of them.")
+    if wishes.swap_signal and wishes.recovery != "hot":
+        raise UsageError("--swap-signal is for tasks that live through a swap.\nAdd --recovery=hot.")
+
+
+def _number(options: Options, name: str, default: int = 0, least: int = 0) -> int:
+    if name not in options:
+        return default
+    text = options.get(name).strip()
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+        raise UsageError(f"--{name} must be a whole number, {least} or more, not {text!r:.40}.")
+    return int(text)
+
+
+def _seconds(options: Options, name: str) -> int:
+    seconds = parse_duration(options.get(name)) if name in options else 0
+    if seconds is None:
+        raise UsageError(
+            f"--{name}={options.get(name):.40} is no length of time.\n"
+            "Write 90s, 30m or 1h30m, or as for --time: minutes, or hours:minutes:seconds."
+        )
+    return seconds
+
+
+def _signal_name(text: str) -> str:
+    for known in signal.Signals:
+        if text.upper() in (known.name, known.name.removeprefix("SIG"), str(known.value)):
+            return known.name.removeprefix("SIG")
+    raise UsageError(f"--swap-signal={text:.40} is no signal.\nUse a name such as USR1, or a number.")
