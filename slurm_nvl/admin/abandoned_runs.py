@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from slurm_nvl.model.tag import JobTag, split_comment
 from slurm_nvl.slurm import allocation, node_admin
-from slurm_nvl.slurm.command import SlurmError
+from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.node_admin import Allocation
 
 _NOT_REQUEUEABLE = "Requested operation is presently disabled"

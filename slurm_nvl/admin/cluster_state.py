@@ -9,14 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.jobs import Reservation
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.signals import directive
-from slurm_nvl.policy.defrag.jobs import Job, gather
+from slurm_nvl.policy.defrag.jobs import WholeJob, gather
 from slurm_nvl.slurm import cluster, policy, reasons, topology
-from slurm_nvl.slurm.backend import Backend
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.client import SlurmClient
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.policy import PartitionRules, QosRules, Quota
-from slurm_nvl.slurm.records import NodeRecord, Reservation
 
 _MOST_SCRIPTS = 10  # read in one pass
 
@@ -26,8 +27,8 @@ class Look:
     """What changes from second to second."""
 
     now: float
-    jobs: Mapping[str, Job]
-    nodes: Mapping[str, NodeRecord]
+    jobs: Mapping[str, WholeJob]
+    nodes: Mapping[str, Node]
     reservations: Sequence[Reservation] = ()
 
 
@@ -45,14 +46,14 @@ class Reading:
     segments: Mapping[int, int] = field(default_factory=dict)  # by job, from its script
 
 
-def look(slurm: Backend, ended: bool = False) -> Look:
+def look(slurm: SlurmClient, ended: bool = False) -> Look:
     with ThreadPoolExecutor() as pool:
         nodes, reservations = pool.submit(slurm.nodes), pool.submit(slurm.reservations)
         jobs = gather(slurm.jobs(ended=ended))
         return Look(time.time(), jobs, nodes.result(), reservations.result())
 
 
-def read(slurm: Backend, ended: bool = False) -> Reading:
+def read(slurm: SlurmClient, ended: bool = False) -> Reading:
     with ThreadPoolExecutor() as pool:
         settings, rules, blocks = (
             pool.submit(cluster.config),
@@ -82,7 +83,7 @@ def read(slurm: Backend, ended: bool = False) -> Reading:
     )
 
 
-def script_option(slurm: Backend, job: Job, option: str) -> str:
+def script_option(slurm: SlurmClient, job: WholeJob, option: str) -> str:
     """Empty for an interactive job, and for one whose script is not ours to read."""
     return directive(_unless_refused(lambda: slurm.script(job.head.id)), option)
 
@@ -106,7 +107,7 @@ def _qos_rules() -> dict[str, QosRules] | None:
     return None
 
 
-def _segments(slurm: Backend, waiting: list[Job], rack_size: int) -> dict[int, int]:
+def _segments(slurm: SlurmClient, waiting: list[WholeJob], rack_size: int) -> dict[int, int]:
     unknown = [
         job
         for job in sorted(waiting, key=lambda job: -job.head.priority)

@@ -14,16 +14,16 @@ from slurm_nvl.model.events import Event
 from slurm_nvl.model.signals import Signal, parse_signal
 from slurm_nvl.policy.defrag import snapshot as survey
 from slurm_nvl.policy.defrag import steps, words
-from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.planner import plan
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.slurm.backend import Backend
+from slurm_nvl.slurm.client import SlurmClient
 
 
 class Daemon:
     """The caller holds the journal's lock."""
 
-    def __init__(self, slurm: Backend, settings: DefragSettings, report: Callable[[Event], None]) -> None:
+    def __init__(self, slurm: SlurmClient, settings: DefragSettings, report: Callable[[Event], None]) -> None:
         self.slurm, self.settings = slurm, settings
         self.executor = Executor(slurm, settings, report)
 
@@ -69,7 +69,7 @@ class Daemon:
                 executor.record(chosen.job, "observe", f"would {words.deed(chosen)}", **details)
                 memory.observed[ref] = victims
 
-    def _signal(self, job: Job) -> Signal | None:
+    def _signal(self, job: WholeJob) -> Signal | None:
         own = job.tag.signal or cluster_state.script_option(self.slurm, job, "signal")
         return parse_signal(own or self.settings.default_signal)
 
@@ -79,7 +79,7 @@ class Daemon:
         return "is no longer served: defrag only observes" * self.settings.observe_only
 
 
-def run_once(slurm: Backend, settings: DefragSettings, report: Callable[[Event], None]) -> None:
+def run_once(slurm: SlurmClient, settings: DefragSettings, report: Callable[[Event], None]) -> None:
     daemon = Daemon(slurm, settings, report)
     daemon.run_pass()
     if refusals := daemon.executor.refusals:
@@ -87,7 +87,7 @@ def run_once(slurm: Backend, settings: DefragSettings, report: Callable[[Event],
 
 
 def run_forever(
-    slurm: Backend,
+    slurm: SlurmClient,
     settings: DefragSettings,
     report: Callable[[Event], None],
     complain: Callable[[str], None],

@@ -15,15 +15,15 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.events import Event
 from slurm_nvl.policy.defrag import steps, words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX, RESERVATION_PREFIX, reservation_name
-from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.policy.defrag.steps import Step
-from slurm_nvl.slurm.backend import Backend
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.client import SlurmClient
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 
 class Executor:
-    def __init__(self, slurm: Backend, settings: DefragSettings, report: Callable[[Event], None]) -> None:
+    def __init__(self, slurm: SlurmClient, settings: DefragSettings, report: Callable[[Event], None]) -> None:
         self.slurm, self.settings, self._report = slurm, settings, report
         self.journal = journal.load(settings.state_dir)
         self.refusals: list[SlurmError] = []
@@ -107,7 +107,7 @@ class Executor:
         operation.reserved = True
         self.save()
 
-    def _take(self, step: Step, operation: Operation, victim: Victim, job: Job) -> None:
+    def _take(self, step: Step, operation: Operation, victim: Victim, job: WholeJob) -> None:
         if step is Step.WARN:
             self._warn(operation, victim, job)
         elif step is Step.EVICT:
@@ -126,10 +126,11 @@ class Executor:
             self._record_eviction(operation, victim, job)
         else:
             with self._optional(operation.job):
-                self.slurm.make_eligible(victim.ref)
+                # Not at once: a node refuses a job in the very second in which it ended it.
+                self.slurm.start_in(victim.ref, 1)
             self._reach(victim, "done")
 
-    def _warn(self, operation: Operation, victim: Victim, job: Job) -> None:
+    def _warn(self, operation: Operation, victim: Victim, job: WholeJob) -> None:
         if victim.stage == "untouched":
             victim.stamp, victim.followers = job.checkpointed, [follower.ref for follower in job.followers]
             self._reach(victim, "warning")
@@ -154,7 +155,7 @@ class Executor:
         )
         self._reach(victim, "warned")
 
-    def _record_eviction(self, operation: Operation, victim: Victim, job: Job) -> None:
+    def _record_eviction(self, operation: Operation, victim: Victim, job: WholeJob) -> None:
         now, head = time.time(), job.head
         lost = job.unsaved_seconds(victim.started, now) + self.settings.restart_seconds
         victim.cost_gpu_hours = victim.gpus * lost / 3600

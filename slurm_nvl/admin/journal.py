@@ -1,7 +1,7 @@
 """What defrag remembers: the plans under way, and enough of the past to stop churn.
 
 Each step is written down before it is taken, so the next run can finish or undo whatever a kill cut short.
-Jobs are known by their refs (see JobRecord.ref).
+Jobs are known by their refs (see Job.ref).
 """
 
 from __future__ import annotations

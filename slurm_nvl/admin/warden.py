@@ -15,11 +15,12 @@ from slurm_nvl.health import log
 from slurm_nvl.health.probes import tools
 from slurm_nvl.health.settings import HealthSettings, load_settings
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.policy.drains import takedowns
 from slurm_nvl.policy.drains.cluster_health import Board
 from slurm_nvl.policy.drains.takedowns import Hint
 from slurm_nvl.slurm import node_admin
-from slurm_nvl.slurm.node_admin import Allocation, NodeRecord
+from slurm_nvl.slurm.node_admin import Allocation
 from slurm_nvl.status import health
 
 _WITNESSES = 5
@@ -124,10 +125,10 @@ class Warden:
             log.say(self._settings, alert, loud=True, kind="alert", node=None)
 
 
-def answering(nodes: Sequence[NodeRecord], suspects: Collection[str], settings: HealthSettings) -> set[str]:
+def answering(nodes: Sequence[Node], suspects: Collection[str], settings: HealthSettings) -> set[str]:
     """The nodes at whose slurmd port there is life, even if only a refusal."""
 
-    async def answers(node: NodeRecord) -> bool:
+    async def answers(node: Node) -> bool:
         while True:
             try:
                 (await asyncio.open_connection(node.address, node.port))[1].close()

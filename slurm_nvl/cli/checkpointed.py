@@ -12,7 +12,7 @@ from slurm_nvl.cli.output import warn
 from slurm_nvl.cli.why import job_name
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.run import checkpoint
-from slurm_nvl.slurm.backend import connect
+from slurm_nvl.slurm.connect import connect
 
 
 @click.command()

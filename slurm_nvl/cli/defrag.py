@@ -49,7 +49,7 @@ def plan(path: str | None, as_json: bool) -> None:
 def run(once: bool, observe_only: bool, as_json: bool) -> None:
     """Reserve racks and requeue the jobs in them."""
     from slurm_nvl.admin import defrag as daemon
-    from slurm_nvl.slurm.backend import connect
+    from slurm_nvl.slurm.connect import connect
 
     site = settings.load()
     site = replace(site, observe_only=True) if observe_only else site

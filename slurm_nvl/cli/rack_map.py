@@ -15,7 +15,7 @@ from slurm_nvl.cli.marks import MARKS, legend, paint
 from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.settings import load_section
-from slurm_nvl.slurm.command import SlurmDownError
+from slurm_nvl.slurm.errors import SlurmDownError
 from slurm_nvl.status import live
 from slurm_nvl.status.metrics import collect, exposition
 from slurm_nvl.status.overview import STATES, Overview, overview

@@ -11,11 +11,11 @@ from slurm_nvl.health.memory import History, Memory
 from slurm_nvl.health.rules import Report
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.drain_reason import Note, Reason
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.policy.drains import own_node
 from slurm_nvl.policy.drains.cluster_health import Board
 from slurm_nvl.slurm import cluster, node_admin
-from slurm_nvl.slurm.node_admin import NodeRecord
 
 
 class Dealings:
@@ -46,7 +46,7 @@ class Dealings:
         self._leave_note(record)
         return report
 
-    def _deal_with_fault(self, report: Report, board: Board | None) -> NodeRecord:
+    def _deal_with_fault(self, report: Report, board: Board | None) -> Node:
         memory = self._memory
         for _ in range(2):  # a claim, and what follows from it
             board = board or self._board()
@@ -65,7 +65,7 @@ class Dealings:
             board = None
         return record
 
-    def _deal_without_fault(self, record: NodeRecord) -> None:
+    def _deal_without_fault(self, record: Node) -> None:
         memory, history = self._memory, self._history
         memory.claimed, memory.held, memory.rack_fault = None, "", ""
         mark = Reason.parse(record.reason)
@@ -77,7 +77,7 @@ class Dealings:
             own_node.when_not_faulty(record, passing_for, history, self._settings, time.time()), record
         )
 
-    def _take(self, step: own_node.Step, record: NodeRecord, report: Report | None = None) -> str:
+    def _take(self, step: own_node.Step, record: Node, report: Report | None = None) -> str:
         """Returns the action that was taken."""
         memory, history, node = self._memory, self._history, self._node
         reason = step.reason
@@ -118,13 +118,13 @@ class Dealings:
         self._history.is_out, memory.claimed, memory.held = True, None, ""
         memory.rack_fault = reason.headline if reason and reason.is_racks else ""
 
-    def _leave_note(self, record: NodeRecord) -> None:
+    def _leave_note(self, record: Node) -> None:
         note = str(Note(self._memory.domain, self._memory.held))
         if note != record.comment and Note.parse(record.comment) is not None:
             self._update(comment=note)
         self._memory.noted_domain = self._memory.domain
 
-    def _own_record(self, board: Board | None) -> NodeRecord:
+    def _own_record(self, board: Board | None) -> Node:
         record = (board.nodes if board else node_admin.records(self._node, self._timeout)).get(self._node)
         if record is None:
             raise NvlError(f"Slurm has no node {self._node} in any partition.")

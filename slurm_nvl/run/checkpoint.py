@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.tag import JobTag, split_comment
-from slurm_nvl.slurm.backend import Backend
+from slurm_nvl.slurm.client import SlurmClient
 
 PROGRESS_VARIABLE = "NVL_PROGRESS_FILE"
 
@@ -20,7 +20,7 @@ def stamped(comment: str, now: int) -> str:
     return replace(tag, checkpointed=now + (tag.checkpointed in (now, now + 1))).attach(comment)
 
 
-def stamp(slurm: Backend, job: str) -> None:
+def stamp(slurm: SlurmClient, job: str) -> None:
     records = slurm.jobs([job])
     named = [record for record in records if job in (str(record.id), record.array_task)]
     if not named or named[0].state != "RUNNING":

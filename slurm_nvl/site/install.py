@@ -14,7 +14,8 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.site.bundle import Paths
-from slurm_nvl.slurm.command import SlurmMissingError, locate
+from slurm_nvl.slurm.command import locate
+from slurm_nvl.slurm.errors import SlurmMissingError
 
 Outcome = Literal["written", "unchanged", "updated", "kept", "conflict"]
 

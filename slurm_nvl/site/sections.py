@@ -11,7 +11,7 @@ from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.settings import Section, load_section, settings_path
 from slurm_nvl.site.findings import Finding, Fix, or_ok
-from slurm_nvl.slurm.settings import SlurmSettings
+from slurm_nvl.slurm.connect import SlurmSettings
 from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.topology.settings import TopologySettings
 

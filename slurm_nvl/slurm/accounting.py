@@ -6,7 +6,8 @@ import os
 import re
 import time
 
-from slurm_nvl.slurm.command import SlurmError, SlurmMissingError, run
+from slurm_nvl.slurm.command import run
+from slurm_nvl.slurm.errors import SlurmError, SlurmMissingError
 
 _TIMEOUT_SECONDS = 300.0  # a year of a busy cluster takes slurmdbd a while
 _EVENT = re.compile(

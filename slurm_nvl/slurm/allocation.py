@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from slurm_nvl.model import hostlist
 from slurm_nvl.slurm import cluster
 from slurm_nvl.slurm.cluster import Release
-from slurm_nvl.slurm.command import SlurmError, run, table
+from slurm_nvl.slurm.command import run, table
+from slurm_nvl.slurm.errors import SlurmError
 
 _COLUMNS = (
     "JobID",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmError, run, table
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
+from slurm_nvl.slurm.errors import SlurmError
 
 _BLOCK = re.compile(r"^BlockName=(\S+)(?=.*\bBlockIndex=)(?:.*\bNodes=(\S*))?", re.MULTILINE)
 _SETTING = re.compile(r"^(\w+) *= ?(.*)$", re.MULTILINE)
@@ -31,13 +32,6 @@ class Release(NamedTuple):
 
 
 OLDEST_RELEASE = Release(24, 5)  # brought BlockSizes and --segment
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    state: frozenset[str]  # the base state and its flags, in lower case: idle, allocated, down, drain, ...
-    reason: str
 
 
 def release() -> Release:

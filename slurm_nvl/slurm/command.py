@@ -6,7 +6,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from slurm_nvl.errors import NvlError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError, SlurmMissingError
 
 TIMEOUT_SECONDS = 30.0
 SHIM_FOLDER_VARIABLE = "NVL_SHIMS"  # set inside a run, where that folder leads PATH
@@ -14,18 +14,6 @@ SHIM_FOLDER_VARIABLE = "NVL_SHIMS"  # set inside a run, where that folder leads 
 # A user's defaults for these commands would filter or reformat what we parse.
 _DISPLAY_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SACCT_", "SLURM_JSON", "SLURM_YAML")
 _UNREACHABLE = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
-
-
-class SlurmError(NvlError):
-    """A Slurm command failed."""
-
-
-class SlurmMissingError(SlurmError):
-    """This machine has no Slurm, or no configuration for it."""
-
-
-class SlurmDownError(SlurmError):
-    """slurmctld does not answer. What was asked of it may or may not have happened."""
 
 
 def locate(program: str, environ: Mapping[str, str] = os.environ) -> str:

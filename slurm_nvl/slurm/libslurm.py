@@ -10,7 +10,8 @@ import sys
 
 from slurm_nvl.slurm import cluster
 from slurm_nvl.slurm.cluster import Release
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmError
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS
+from slurm_nvl.slurm.errors import SlurmError
 
 _TAKES_STEP_ID = Release(25, 11)
 _NO_VAL = 0xFFFFFFFE

@@ -6,29 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
 
 _NODE_COLUMNS = ("NodeList", "StateComplete", "Reason", "TimeStamp", "Comment", "NodeAddr", "Port")
 _JOB_COLUMNS = ("JobID", "HetJobID", "State", "NodeList", "BatchHost", "Comment")
-
-
-class NodeRecord(NamedTuple):
-    name: str
-    state: frozenset[str] = frozenset({"idle"})  # the base state and its flags, in lower case
-    reason: str = ""
-    since: int = 0  # when the reason was written, by slurmctld's clock
-    comment: str = ""
-    address: str = ""
-    port: int = 0  # slurmd's
-
-    @property
-    def is_out(self) -> bool:
-        return bool(self.state & {"drain", "down", "fail"})
-
-    @property
-    def is_in_transit(self) -> bool:
-        """Slurm is rebooting it, has it switched off, or does not accept it yet."""
-        return any(flag.startswith(("reboot", "power", "future", "invalid")) for flag in self.state)
 
 
 class Allocation(NamedTuple):
@@ -42,15 +24,15 @@ class Allocation(NamedTuple):
     comment: str = ""
 
 
-def records(node: str = "", timeout: float = TIMEOUT_SECONDS) -> dict[str, NodeRecord]:
+def records(node: str = "", timeout: float = TIMEOUT_SECONDS) -> dict[str, Node]:
     """Every node's record, or one node's, for which slurmctld has a far cheaper call."""
     argv = ["sinfo", "--all", "--Node", *([f"--nodes={node}"] if node else [])]
     return {row["NodeList"]: _record(row) for row in table(argv, _NODE_COLUMNS, timeout)}
 
 
-def _record(row: dict[str, str]) -> NodeRecord:
+def _record(row: dict[str, str]) -> Node:
     state = frozenset(row["StateComplete"].lower().split("+"))
-    record = NodeRecord(row["NodeList"], state, "", 0, row["Comment"], row["NodeAddr"], _number(row["Port"]))
+    record = Node(row["NodeList"], state, "", 0, row["Comment"], row["NodeAddr"], _number(row["Port"]))
     # 24.11 without accounting leaves the reason on a resumed node until its next job.
     if record.is_out and row["Reason"] != "none":
         return record._replace(reason=row["Reason"], since=_number(row["TimeStamp"]))

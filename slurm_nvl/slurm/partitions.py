@@ -9,7 +9,8 @@ from typing import NamedTuple
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.slurm.cluster import parse_racks
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError, run
+from slurm_nvl.slurm.command import run
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 _FIELD = re.compile(r"(\w+)=(\S*)")
 _BLOCK_SIZE = re.compile(r"^BlockName=.*\bBlockSize=([0-9]+)", re.MULTILINE)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
+from slurm_nvl.model.jobs import Job, clock_seconds
 from slurm_nvl.slurm.command import run
-from slurm_nvl.slurm.records import JobRecord, clock_seconds
 
 _FIELD = re.compile(r"(\w+)=(\S*)")
 _LICENSE = re.compile(r"^LicenseName=(\S+).*?\bFree=([0-9]+)", re.MULTILINE)
@@ -39,7 +39,7 @@ class Quota(NamedTuple):
     qos: str = ""
     accounts: frozenset[str] = frozenset()
 
-    def covers(self, job: JobRecord, partition_qos: str) -> bool:
+    def covers(self, job: Job, partition_qos: str) -> bool:
         return (
             self.user in ("", job.user)
             and self.qos in ("", job.qos, partition_qos)

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from math import inf
 from typing import Any
 
-from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.nodes import Node
 
 _TEXTS = {
     "state": "state",
@@ -19,7 +21,7 @@ _TEXTS = {
     "account": "account",
     "qos": "qos",
     "reservation": "reservation",
-    "nodes": "allocated_nodes",
+    "batch_host": "batch_host",
     "required_nodes": "required_nodes",
     "excluded_nodes": "excluded_nodes",
     "planned_nodes": "scheduled_nodes",
@@ -35,22 +37,24 @@ _NUMBERS = {
     "segment": "segment_size",
     "eligible_time": "eligible_time",
     "start_time": "start_time",
+    "end_time": "end_time",
 }
 _FOREVER = 2**32
 _NO_LIMIT_MINUTES = 365 * 1440
 
 
-def node_record(node: Any) -> NodeRecord:
+def node_record(node: Any) -> Node:
     state = frozenset(node.state.lower().split("+"))
     features = frozenset(node.active_features)
-    return NodeRecord(node.name, state, features, _gres(node.configured_gres), node.reason or "")
+    return Node(node.name, state, node.reason or "", features=features, gres=_gres(node.configured_gres))
 
 
-def job_record(job: Any) -> JobRecord:
+def job_record(job: Any) -> Job:
     values: dict[str, Any] = {field: getattr(job, name) or "" for field, name in _TEXTS.items()}
     values.update((field, int(getattr(job, name) or 0)) for field, name in _NUMBERS.items())
-    return JobRecord(
+    return Job(
         **values,
+        nodes=tuple(hostlist.expand(job.allocated_nodes or "")),
         reason=job.state_reason or "None",
         array_task=_array_task(job),
         batch=job.is_batch_job,

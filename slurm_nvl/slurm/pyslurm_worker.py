@@ -8,8 +8,9 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm.pyslurm_records import job_record, node_record, reservation_record
-from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
 
 _ENDED = frozenset(
     {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
@@ -35,11 +36,11 @@ class Calls:
     def __init__(self, pyslurm: Any) -> None:
         self._api = pyslurm
 
-    def nodes(self) -> dict[str, NodeRecord]:
+    def nodes(self) -> dict[str, Node]:
         """Like sinfo, leaves out a node that is in no partition."""
         return {node.name: node_record(node) for node in self._api.Nodes.load().values() if node.partitions}
 
-    def jobs(self, ended: bool) -> list[JobRecord]:
+    def jobs(self, ended: bool) -> list[Job]:
         found = (job for job in self._api.Jobs.load().values() if ended or job.state not in _ENDED)
         return sorted(map(job_record, found), key=lambda job: job.id)
 

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from slurm_nvl.slurm.command import SlurmError, locate, run
+from slurm_nvl.slurm.command import locate, run
+from slurm_nvl.slurm.errors import SlurmError
 
 _CALLS_NVL = re.compile(rb"\A#!.*(?:nvl[- ]sbatch|slurm_nvl)", re.DOTALL)
 _HELP_LINE = re.compile(r"^\s+(?:-\w, )?--([\w-]+)(=?)", re.MULTILINE)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmDownError, SlurmError, SlurmMissingError, run, table
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError, SlurmMissingError
 
 FLEXIBLE_RELEASE = Release(25, 5)  # brought short blocks, empty blocks and topology.yaml
 MAX_BLOCK_LEVEL = 15  # a block is at most 2**15 base blocks

@@ -8,7 +8,7 @@ from slurm_nvl.admin import cluster_state, journal
 from slurm_nvl.model.snapshot import Snapshot
 from slurm_nvl.policy.defrag import settings
 from slurm_nvl.policy.defrag import snapshot as survey
-from slurm_nvl.slurm.backend import connect
+from slurm_nvl.slurm.connect import connect
 
 
 class Cluster(NamedTuple):

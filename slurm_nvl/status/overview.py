@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from slurm_nvl.model import hostlist
 from slurm_nvl.model.runspec import DRAIN_PREFIX
 from slurm_nvl.policy.defrag.headroom import Headroom, headroom
 from slurm_nvl.policy.defrag.planner import plan
@@ -55,7 +54,7 @@ def overview(cluster: Cluster, slice_size: int) -> Overview:
     for job in jobs:
         for part in job.parts if job.tag.spares else ():
             if part.state == "RUNNING":  # Slurm does not know which nodes are the spares, only how many
-                healthy = [node for node in hostlist.expand(part.nodes) if node not in snapshot.unavailable]
+                healthy = [node for node in part.nodes if node not in snapshot.unavailable]
                 states.update(dict.fromkeys(healthy[job.tag.size :][: job.tag.spares], "spare"))
     states.update(dict.fromkeys(snapshot.unavailable, "drained"))
     # With no depth to examine, the planner stops at each job that topology alone blocks.

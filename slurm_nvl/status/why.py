@@ -10,7 +10,7 @@ from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.snapshot import PendingJob
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX
-from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.occupancy import Floor
 from slurm_nvl.policy.defrag.plan import Plan, Skip
 from slurm_nvl.policy.defrag.planner import plan
@@ -75,7 +75,7 @@ def explain(cluster: Cluster, name: str) -> Explanation:
     return Explanation(job.id, state, verdict, " ".join(filter(None, sentences)) + history, details)
 
 
-def _find(cluster: Cluster, name: str) -> Job:
+def _find(cluster: Cluster, name: str) -> WholeJob:
     """By any name that squeue shows: 9, 9+1, 100_3, or a component's own id."""
     jobs, plain = cluster.look.jobs, name.partition("+")[0]
     by_id = (job for job in jobs.values() if any(str(part.id) == plain for part in job.parts))
@@ -88,7 +88,7 @@ def _find(cluster: Cluster, name: str) -> Job:
     raise NvlError(f"Slurm shows no job {name}.\nIf it ended a while ago, ask `sacct -j {name}`.")
 
 
-def _not_waiting(cluster: Cluster, job: Job) -> str:
+def _not_waiting(cluster: Cluster, job: WholeJob) -> str:
     head = job.head
     if head.state != "RUNNING":
         return f"Job {job.ref} does not wait: it is {head.state.lower().replace('_', ' ')}."

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from slurm_nvl.model.racks import GPUS_PER_NODE, NVL72_NODES, Rack
 from slurm_nvl.slurm import cluster, partitions
-from slurm_nvl.slurm.command import SlurmDownError, SlurmMissingError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmMissingError
 from slurm_nvl.slurm.partitions import Partition
 
 

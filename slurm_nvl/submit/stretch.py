@@ -18,7 +18,7 @@ from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.slurm import cluster, queue_forecast
-from slurm_nvl.slurm.command import SlurmError
+from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.queue_forecast import WallLimit
 from slurm_nvl.submit.options import Options
 from slurm_nvl.submit.site import Floor

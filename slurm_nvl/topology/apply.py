@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import decode, read_bytes
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.topology import reconfigure, require_support
 from slurm_nvl.topology import drift, installed, slurm_file
 from slurm_nvl.topology.findings import Finding, counted, listed

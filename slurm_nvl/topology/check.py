@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes
-from slurm_nvl.slurm.command import SlurmError, SlurmMissingError
+from slurm_nvl.slurm.errors import SlurmError, SlurmMissingError
 from slurm_nvl.topology import drift, installed
 from slurm_nvl.topology.findings import Finding, faults, worst_first
 from slurm_nvl.topology.generate import generate

@@ -12,8 +12,9 @@ from slurm_nvl.files import read_text, write_atomically
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.slurm import cluster
 from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmError
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS
 from slurm_nvl.slurm.conf_file import read_slurm_conf
+from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE, describe_loaded, reads_yaml
 from slurm_nvl.topology import slurm_file
 from slurm_nvl.topology.layout import Site

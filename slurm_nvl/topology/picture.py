@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from slurm_nvl.model.hostlist import natural_key
-from slurm_nvl.slurm.cluster import Node
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.topology.layout import Layout
 from slurm_nvl.topology.slurm_file import Block
 

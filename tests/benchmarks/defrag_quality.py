@@ -30,9 +30,9 @@ LAB = Settings(
 )
 DEFRAG = """
 from slurm_nvl.defrag import daemon, journal, settings
-from slurm_nvl.slurm.backend import Backend
+from slurm_nvl.slurm.command_client import CommandClient
 
-class Aged(Backend):
+class Aged(CommandClient):
     def jobs(self, *arguments, **options):
         jobs = super().jobs(*arguments, **options)
         return [job._replace(start_time=job.start_time - 7200 * bool(job.nodes)) for job in jobs]

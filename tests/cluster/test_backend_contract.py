@@ -10,8 +10,10 @@ from slurm_nvl.policy.defrag.constraints import gpus_in
 
 _PRELUDE = """
 import json, sys
-from slurm_nvl.slurm.backend import Backend, connect
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.command_client import CommandClient
+from slurm_nvl.slurm.connect import connect
+from slurm_nvl.slurm.errors import SlurmDownError
+from slurm_nvl.slurm.errors import SlurmError
 
 def attempt(action, *arguments):
     try:
@@ -103,7 +105,7 @@ def test_a_job_is_reserved_for_requeued_and_released(slurm):
     slurm.call(f"slurm.bind('{job}', 'kept'), slurm.requeue('{job}')")
     wait_for(lambda: slurm.jobs()[0]["eligible_time"] > time.time() + 60, "Slurm's delay")
     refusal, *_, (record,), reservations = slurm.call(
-        f"attempt(slurm.unreserve, 'kept'), slurm.make_eligible('{job}'), slurm.bind('{job}', ''),"
+        f"attempt(slurm.unreserve, 'kept'), slurm.start_in('{job}', 1), slurm.bind('{job}', ''),"
         f"slurm.unreserve('kept'), plain(slurm.jobs(['{job}'])), slurm.reservations()"
     )
 
@@ -146,7 +148,7 @@ def test_both_back_ends_read_the_same(slurm):
     wait_for(lambda: [job["state"] for job in slurm.jobs()].count("RUNNING") == 5, "five records to run")
 
     reading = "plain(it.jobs(ended=True)) + plain(sorted(it.nodes().values())), it.reservations()"
-    readings = f"[({reading}) for it in (Backend(), slurm, Backend())]"
+    readings = f"[({reading}) for it in (CommandClient(), slurm, CommandClient())]"
     undisturbed = wait_for(lambda: (seen := slurm.call(readings))[0] == seen[2] and seen, "a still moment")
 
     (records, reservations), (own_records, own_reservations), _ = undisturbed

@@ -17,7 +17,7 @@ from slurm_nvl.model.events import LOG_NAME, Event, parse_events
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.settings import load_section
 from slurm_nvl.slurm import accounting, cluster
-from slurm_nvl.slurm.command import SlurmError
+from slurm_nvl.slurm.errors import SlurmError
 
 SOURCE = "nvl's run logs"
 _MAX_BYTES = 16 * MEGABYTE

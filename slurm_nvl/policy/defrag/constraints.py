@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm.policy import PartitionRules
-from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
 
 Nodes = frozenset[str]
 
@@ -32,7 +33,7 @@ class Constraints:
 
     def __init__(
         self,
-        nodes: Iterable[NodeRecord],
+        nodes: Iterable[Node],
         partitions: Mapping[str, PartitionRules],
         coming: Iterable[Reservation],
     ) -> None:
@@ -53,11 +54,11 @@ class Constraints:
         self._best = functools.cache(self._find_best)
         self._barred = functools.cache(self._find_barred)
 
-    def partition(self, job: JobRecord) -> str:
+    def partition(self, job: Job) -> str:
         """The best of the job's partitions that has nodes in racks; empty if none has."""
         return self._best(job.partition)
 
-    def excluded(self, job: JobRecord, until: float) -> Nodes:
+    def excluded(self, job: Job, until: float) -> Nodes:
         """The nodes in racks that a job may not use if it runs from now to the time `until`."""
         overlapping = sum(reservation.start_time < until for reservation in self._coming)
         wishes = job.features, job.tres_per_node, job.excluded_nodes

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.constraints import is_plain
-from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.slurm import reasons
 
@@ -21,7 +21,7 @@ def reservation_name(ref: str) -> str:
     return RESERVATION_PREFIX + ref
 
 
-def other_wait(job: Job, now: float) -> str:
+def other_wait(job: WholeJob, now: float) -> str:
     """What a pending job waits for besides nodes; empty if nothing."""
     for part in job.parts:
         served = part.reservation == reservation_name(job.ref)
@@ -50,14 +50,14 @@ def missing_license(wanted: str, free: Mapping[str, int]) -> str:
     return short[0] if short and not enough else ""
 
 
-def is_preemptible(job: Job, settings: DefragSettings) -> bool:
+def is_preemptible(job: WholeJob, settings: DefragSettings) -> bool:
     return job.tag.preemptible or all(
         part.qos in settings.preemptible_qos or part.partition in settings.preemptible_partitions
         for part in job.parts
     )
 
 
-def why_pinned(job: Job, settings: DefragSettings) -> str:
+def why_pinned(job: WholeJob, settings: DefragSettings) -> str:
     """Why a preemptible job cannot safely start again elsewhere; empty if it can."""
     if job.head.state != "RUNNING":
         return "suspended, starting or ending"

@@ -7,25 +7,24 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.tag import JobTag, split_comment
-from slurm_nvl.slurm.records import JobRecord
 
 HOLDING_NODES = frozenset({"RUNNING", "CONFIGURING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"})
 _CLOCK_SKEW = 60  # seconds by which a node's stamp may be ahead of this machine
 
 
 @dataclass
-class Job:
+class WholeJob:
     """A job with all its components. Tags are their owner's claims, and bear on no one else's job."""
 
-    parts: list[JobRecord]  # the leader first
+    parts: list[Job]  # the leader first
     tag: JobTag
-    followers: list[Job] = field(default_factory=list)
-    run: Job | None = None  # of a follower
+    followers: list[WholeJob] = field(default_factory=list)
+    run: WholeJob | None = None  # of a follower
 
     @property
-    def head(self) -> JobRecord:
+    def head(self) -> Job:
         return self.parts[0]
 
     @property
@@ -41,14 +40,14 @@ class Job:
         return self.head.state == "PENDING" and not self.holding
 
     @property
-    def holding(self) -> list[JobRecord]:
+    def holding(self) -> list[Job]:
         """The records that hold nodes, its followers' too."""
         own = [part for part in self.parts if part.state in HOLDING_NODES]
         return own + [part for follower in self.followers for part in follower.holding]
 
     @property
     def nodes(self) -> list[str]:
-        return list(dict.fromkeys(node for part in self.holding for node in hostlist.expand(part.nodes)))
+        return list(dict.fromkeys(node for part in self.holding for node in part.nodes))
 
     @property
     def checkpointed(self) -> int:
@@ -65,7 +64,7 @@ class Job:
         return min(running, self.tag.checkpoint_interval or running)
 
 
-def gather(records: Iterable[JobRecord]) -> dict[str, Job]:
+def gather(records: Iterable[Job]) -> dict[str, WholeJob]:
     """The jobs by their refs. A job follows a run only if both have the same owner."""
     parts = defaultdict(list)
     for record in records:
@@ -73,7 +72,7 @@ def gather(records: Iterable[JobRecord]) -> dict[str, Job]:
     jobs = {}
     for ref, own in parts.items():
         own.sort(key=lambda part: part.het_offset)
-        jobs[ref] = Job(own, split_comment(own[0].comment)[1] or JobTag())
+        jobs[ref] = WholeJob(own, split_comment(own[0].comment)[1] or JobTag())
     for job in jobs.values():
         run = jobs.get(str(job.tag.follows))
         if run and run.head.user == job.head.user and run.head.state == "RUNNING" and not run.tag.follows:

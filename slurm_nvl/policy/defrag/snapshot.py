@@ -9,16 +9,16 @@ from math import inf
 from slurm_nvl.admin.cluster_state import Look, Reading
 from slurm_nvl.admin.journal import Journal
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.racks import GPUS_PER_NODE, rack_of_node
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 from slurm_nvl.policy.defrag import eligibility, words
 from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
-from slurm_nvl.policy.defrag.jobs import Job, amount
+from slurm_nvl.policy.defrag.jobs import WholeJob, amount
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.policy.defrag.shapes import Shape, Shapes
 from slurm_nvl.slurm.policy import QosRules
-from slurm_nvl.slurm.records import JobRecord
 
 HIDDEN_JOB = 0  # stands for whatever runs on busy nodes that no visible job holds (PrivateData)
 _NO_NICE = 2**31
@@ -78,24 +78,24 @@ class _Survey:
             self.journal.spent_gpu_hours(self.now),
         )
 
-    def _rank(self, job: Job) -> tuple[int, int]:
+    def _rank(self, job: WholeJob) -> tuple[int, int]:
         """(tier, priority). A follower has its run's, which it has already waited for."""
         part = next(iter(self._in_racks(job.parts)), job.head)
         rules = self.reading.partitions.get(self.constraints.partition(part))
         own = (rules.tier if rules else 0, _NO_NICE - part.nice if self.reading.fifo else part.priority)
         return max(own, self._rank(job.run)) if job.run else own
 
-    def _place(self, job: Job) -> tuple[int, int, int]:
+    def _place(self, job: WholeJob) -> tuple[int, int, int]:
         return (*self._rank(job), -(job.run or job).id)
 
-    def _in_racks(self, parts: Iterable[JobRecord]) -> list[JobRecord]:
+    def _in_racks(self, parts: Iterable[Job]) -> list[Job]:
         return [part for part in parts if self.constraints.partition(part)]
 
-    def _excluded(self, parts: Sequence[JobRecord], seconds: float = 0) -> frozenset[str]:
+    def _excluded(self, parts: Sequence[Job], seconds: float = 0) -> frozenset[str]:
         sets = {self.constraints.excluded(p, self.now + max(p.time_limit_seconds, seconds)) for p in parts}
         return sets.pop() if len(sets) == 1 else frozenset().union(*sets)
 
-    def _running(self, job: Job) -> RunningJob:
+    def _running(self, job: WholeJob) -> RunningJob:
         parts, head = job.holding, job.head
         nodes = tuple(node for node in job.nodes if node in self.nodes)
         preemptible = bool(nodes) and eligibility.is_preemptible(job, self.settings)
@@ -122,9 +122,9 @@ class _Survey:
             user=head.user,
         )
 
-    def _gpus(self, part: JobRecord) -> int:
+    def _gpus(self, part: Job) -> int:
         """Slurm counts a job's GPUs only if accounting tracks them."""
-        nodes = [self.nodes[name] for name in hostlist.expand(part.nodes) if name in self.nodes]
+        nodes = [self.nodes[name] for name in part.nodes if name in self.nodes]
         return (
             amount(part.tres, "gres/gpu")
             or sum(count for _, count in gpus_in(part.tres_per_node)) * len(nodes)
@@ -132,7 +132,7 @@ class _Survey:
             or GPUS_PER_NODE * len(nodes)
         )
 
-    def _why_pinned(self, job: Job) -> str:
+    def _why_pinned(self, job: WholeJob) -> str:
         if job.ref in self.leaving:
             return "being moved already"
         if self.reading.qos is None:
@@ -151,7 +151,7 @@ class _Survey:
             return "in a partition that is not up"
         return eligibility.why_pinned(job, self.settings)
 
-    def _pending(self, job: Job) -> PendingJob:
+    def _pending(self, job: WholeJob) -> PendingJob:
         parts, head = self._in_racks(job.parts), job.head
         shape = self.shapes.waiting(parts, job.tag) if parts else None
         tier, priority = self._rank(job)
@@ -179,7 +179,7 @@ class _Survey:
             urgent=run is not job,
         )
 
-    def _why_unserved(self, job: Job, parts: list[JobRecord], shape: Shape | None) -> str:
+    def _why_unserved(self, job: WholeJob, parts: list[Job], shape: Shape | None) -> str:
         if ours := self.reservations.get(reservation_name(job.ref)):
             return f"waits for {ours.nodes}, which defrag has reserved for it"
         if any(operation.ref == job.ref for operation in self.journal.operations):
@@ -199,7 +199,7 @@ class _Survey:
         licence = eligibility.missing_license(job.head.licenses, self.reading.free_licenses)
         return licence or self._over_quota(job, sum(shape.slices) + len(shape.slices) * shape.min_spares)
 
-    def _over_quota(self, job: Job, nodes: int) -> str:
+    def _over_quota(self, job: WholeJob, nodes: int) -> str:
         """Slurm gives a limit as the reason only when one component alone breaks it."""
         needs = {"node": nodes, "gres/gpu": sum(amount(part.tres, "gres/gpu") for part in job.parts)}
         partition = self.reading.partitions.get(job.head.partition)
@@ -209,7 +209,7 @@ class _Survey:
                 return f"is stopped by a limit: it needs {needed}, and {quota.name} leaves {quota.left:,}"
         return ""
 
-    def _is_starved(self, job: Job, waiting: PendingJob) -> bool:
+    def _is_starved(self, job: WholeJob, waiting: PendingJob) -> bool:
         since = job.head.eligible_time
         if not job.parts[1:] or self.now - since < self.settings.starved_seconds:
             return False

@@ -12,7 +12,7 @@ from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.signals import Signal
 from slurm_nvl.model.snapshot import PendingJob, Snapshot
 from slurm_nvl.policy.defrag import eligibility, words
-from slurm_nvl.policy.defrag.jobs import Job
+from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.occupancy import place
 from slurm_nvl.policy.defrag.plan import Plan
 from slurm_nvl.policy.defrag.settings import DefragSettings
@@ -68,12 +68,12 @@ def operation_for(
     )
 
 
-def find(look: Look, ref: str, user: str) -> Job | None:
+def find(look: Look, ref: str, user: str) -> WholeJob | None:
     job = look.jobs.get(ref)
     return job if job and job.head.user == user else None
 
 
-def has_started(job: Job | None) -> bool:
+def has_started(job: WholeJob | None) -> bool:
     return bool(job and job.head.nodes and (job.holding or job.head.state in _RAN))
 
 
@@ -138,7 +138,9 @@ def may_bind(operation: Operation, look: Look) -> bool:
     return not operation.victims_first or all(look.now > v.since + _LANDING_SECONDS for v in waiting)
 
 
-def victim_step(victim: Victim, job: Job | None, now: float, wanted: bool, patience: float) -> Step | None:
+def victim_step(
+    victim: Victim, job: WholeJob | None, now: float, wanted: bool, patience: float
+) -> Step | None:
     """The next step for one victim; None to wait. `wanted` says that its nodes are still needed."""
     if victim.stage == "done":
         return None

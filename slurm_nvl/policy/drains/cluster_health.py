@@ -8,15 +8,15 @@ from functools import cached_property
 
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.drain_reason import Note, Reason, is_fabric
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack, rack_of_node
-from slurm_nvl.slurm.node_admin import NodeRecord
 
 _FEWEST_WITNESSES = 2
 
 
 class Board:
     def __init__(
-        self, nodes: Mapping[str, NodeRecord], racks: Sequence[Rack], settings: HealthSettings, now: float
+        self, nodes: Mapping[str, Node], racks: Sequence[Rack], settings: HealthSettings, now: float
     ) -> None:
         self.nodes = nodes
         self.racks = {rack.name: [name for name in rack.nodes if name in nodes] for rack in racks}

@@ -12,8 +12,8 @@ from slurm_nvl.health.memory import History
 from slurm_nvl.health.rules import REMEDIES, Report
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.drain_reason import CRASHED, RACK_FABRIC, Reason
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.policy.drains.cluster_health import Board
-from slurm_nvl.slurm.node_admin import NodeRecord
 
 
 class Step(NamedTuple):
@@ -63,7 +63,7 @@ def _reworded(old: Reason, new: Reason) -> Step:
 
 
 def when_not_faulty(
-    record: NodeRecord, passing_for: float | None, history: History, settings: HealthSettings, today: float
+    record: Node, passing_for: float | None, history: History, settings: HealthSettings, today: float
 ) -> Step:
     mark = Reason.parse(record.reason)
     if mark is None or not record.is_out or record.is_in_transit:  # a resume would cancel a reboot

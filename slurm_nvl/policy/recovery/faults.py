@@ -6,10 +6,10 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.run_messages import Presence, heartbeat_seconds
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.runspec import DRAIN_PREFIX, RunSettings
-from slurm_nvl.slurm.cluster import Node
 
 Cause = Literal["silent", "verdict", "drain", "down", "manual"]
 

@@ -17,7 +17,7 @@ from slurm_nvl.run.processes import shell_code
 from slurm_nvl.run.supervisor.state_store import Books
 from slurm_nvl.run.supervisor.view import View, is_alive
 from slurm_nvl.slurm import allocation, libslurm
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 Result = TypeVar("Result")
 

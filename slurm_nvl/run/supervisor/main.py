@@ -26,7 +26,7 @@ from slurm_nvl.run.supervisor.state_store import Books
 from slurm_nvl.run.supervisor.view import View, is_alive
 from slurm_nvl.slurm import allocation, cluster
 from slurm_nvl.slurm.allocation import Component
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 
 def main(arguments: list[str]) -> int:

@@ -18,7 +18,7 @@ from slurm_nvl.policy.recovery.decisions import Decision, News
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.supervisor.view import View
 from slurm_nvl.slurm import allocation, cluster
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 _DEADLINE_SLACK_SECONDS = 120  # a time limit is whole minutes
 

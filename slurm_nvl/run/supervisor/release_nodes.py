@@ -14,7 +14,7 @@ from slurm_nvl.policy.recovery.decisions import News
 from slurm_nvl.run.supervisor.view import View
 from slurm_nvl.slurm import allocation
 from slurm_nvl.slurm.allocation import Component
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 # When any node of a het job goes DOWN, Slurm requeues each component that has only one.
 _FEWEST_NODES = 2

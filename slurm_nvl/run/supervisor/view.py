@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.slurm import allocation, cluster
 from slurm_nvl.slurm.allocation import Component
-from slurm_nvl.slurm.cluster import Node
-from slurm_nvl.slurm.command import SlurmError
+from slurm_nvl.slurm.errors import SlurmError
 
 _POLLS_FOR_EACH_LOOK = 12  # nothing announces a new time limit
 _ECHO_SECONDS = 30.0  # a script that fails this soon after an outage may have failed of it

@@ -2,28 +2,31 @@
 
 from slurm_nvl.admin import cluster_state
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.policy.defrag.jobs import gather
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.slurm.command import SlurmError
+from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.policy import PartitionRules
-from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
 
 NOW = 1_000_000
 RACKS = [Rack(f"r{rack}", tuple(hostlist.expand(f"r{rack}n[1-6]"))) for rack in (1, 2, 3)]
-NODES = {node: NodeRecord(node, frozenset({"idle"}), gres="gpu:4") for rack in RACKS for node in rack.nodes}
+NODES = {node: Node(node, frozenset({"idle"}), gres="gpu:4") for rack in RACKS for node in rack.nodes}
 PARTITIONS = {"gpu": PartitionRules("r[1-3]n[1-6]"), "cpu": PartitionRules("c1")}
 SETTINGS = DefragSettings()
 
 
 def running(id, nodes, tag="preemptible", **fields):
     count = len(hostlist.expand(nodes))
-    base = JobRecord(id, "RUNNING", "ada", comment=f"[nvl:1 {tag}]" if tag else "", partition="gpu")
-    return base._replace(nodes=nodes, node_count=count, start_time=NOW - 3600)._replace(**fields)
+    base = Job(id, "RUNNING", "ada", comment=f"[nvl:1 {tag}]" if tag else "", partition="gpu")
+    return base._replace(
+        nodes=tuple(hostlist.expand(nodes)), node_count=count, start_time=NOW - 3600
+    )._replace(**fields)
 
 
 def pending(id, count, tag="", **fields):
-    base = JobRecord(id, "PENDING", "bob", comment=f"[nvl:1 {tag}]" if tag else "", partition="gpu")
+    base = Job(id, "PENDING", "bob", comment=f"[nvl:1 {tag}]" if tag else "", partition="gpu")
     return base._replace(reason="Resources", node_count=count, max_nodes=count, eligible_time=NOW)._replace(
         **fields
     )
@@ -74,12 +77,7 @@ class PretendSlurm:
         return list(self.reserved.values())
 
     def jobs(self, refs=(), ended=False):
-        busy = {
-            node
-            for job in self.records.values()
-            if job.state == "RUNNING"
-            for node in hostlist.expand(job.nodes)
-        }
+        busy = {node for job in self.records.values() if job.state == "RUNNING" for node in job.nodes}
         for ref, job in self.records.items():
             kept = self.reserved.get(job.reservation)
             if (
@@ -88,7 +86,9 @@ class PretendSlurm:
                 and kept
                 and busy.isdisjoint(hostlist.expand(kept.nodes))
             ):
-                self.change(ref, state="RUNNING", nodes=kept.nodes, start_time=self.now)
+                self.change(
+                    ref, state="RUNNING", nodes=tuple(hostlist.expand(kept.nodes)), start_time=self.now
+                )
         return [job for job in self.records.values() if ended or job.state in ("PENDING", "RUNNING")]
 
     def reserve(self, name, nodes, user, delay, seconds):
@@ -115,10 +115,10 @@ class PretendSlurm:
         self._call("requeue", ref)
         if self.records[ref].state == "RUNNING" or even_if_ended:
             restarts = self.records[ref].restarts + 1
-            self.change(ref, state="PENDING", nodes="", restarts=restarts, eligible_time=self.now + 121)
+            self.change(ref, state="PENDING", nodes=(), restarts=restarts, eligible_time=self.now + 121)
 
-    def make_eligible(self, ref):
-        self._call("make_eligible", ref)
+    def start_in(self, ref, seconds):
+        self._call("start_in", ref)
         self.change(ref, eligible_time=self.now)
 
     def cancel(self, ref):

@@ -10,8 +10,8 @@ from slurm_nvl.cli import rack_map
 from slurm_nvl.cli.commands import nvl
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
+from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.policy.defrag import snapshot
-from slurm_nvl.slurm.records import Reservation
 from slurm_nvl.status import metrics, snapshot_file, why
 from slurm_nvl.status.live import Cluster
 from slurm_nvl.status.overview import overview

@@ -9,8 +9,8 @@ import pytest
 
 from slurm_nvl.admin import audit, cluster_state, defrag, journal
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.slurm.records import Reservation
 from tests.unit.defrag.pretend import NOW, PARTITIONS, RACKS, Killed, PretendSlurm, pending, running
 
 WARNABLE = "preemptible signal=B:USR1@60"
@@ -65,7 +65,7 @@ def make(monkeypatch, tmp_path):
 def test_a_victim_that_never_saves_gets_its_whole_grace_time(make):
     site = make()
     site.run()
-    steps = ["reserve", "bind", "notify", "signal", "requeue", "note", "unbind", "unreserve", "make_eligible"]
+    steps = ["reserve", "bind", "notify", "signal", "requeue", "note", "unbind", "unreserve", "start_in"]
     assert sorted(call for call, _ in site.slurm.calls) == sorted(steps)
     assert site.logged("evict")[0].time == NOW + 60
     assert site.logged("evict")[0].details["cost_gpu_hours"] == pytest.approx(8 * (3660 + 120) / 3600)
@@ -96,7 +96,7 @@ def test_a_kill_at_any_point_is_finished_by_the_next_run(make, exits):
         victim = site.slurm.records["1"]
         assert (victim.state, victim.restarts) == ("PENDING", 1), lives
         assert victim.eligible_time <= site.slurm.now and site.called("signal")
-        assert site.slurm.records["9"].nodes == "r1n[1-6]"
+        assert site.slurm.records["9"].nodes == RACKS[0].nodes
         assert journal.load(site.settings.state_dir).moves == {"1": 1}
         site.assert_tidy()
     assert lives > 20
@@ -115,9 +115,9 @@ def test_a_job_with_spares_joins_the_reservation_only_after_its_victims_have_lef
         ("9", {"state": "CANCELLED"}, "was cancelled"),
         ("9", {"priority": 0}, "now is held"),
         ("9", {"reason": "AssocGrpGRES"}, "now is stopped by a limit (AssocGrpGRES)"),
-        ("9", {"state": "RUNNING", "nodes": "r2n[1-6]"}, "started"),
+        ("9", {"state": "RUNNING", "nodes": RACKS[1].nodes}, "started"),
         ("1", {"comment": ""}, "cannot have job 1 moved, which is now not preemptible"),
-        ("2", {"nodes": "r1n[3-4]"}, "can no longer have r1n[3-4]"),
+        ("2", {"nodes": ("r1n3", "r1n4")}, "can no longer have r1n[3-4]"),
     ],
 )
 def test_a_change_during_the_grace_time_spares_the_victim(make, ref, change, outcome):
@@ -148,7 +148,7 @@ def test_a_victim_that_requeues_itself_is_not_requeued_again(make):
     site = make()
     site.slurm.on_signal = lambda: site.slurm.requeue("1")
     site.run()
-    assert (site.called("requeue"), site.called("make_eligible")) == (["1"], ["1"])
+    assert (site.called("requeue"), site.called("start_in")) == (["1"], ["1"])
 
 
 @pytest.mark.parametrize("step", ["reserve", "bind", "signal", "requeue"])
@@ -196,7 +196,7 @@ def test_two_jobs_never_evict_each_other_in_turn(make):
     site = make(blocked=pending(9, 6, "preemptible"), min_run_seconds=0)
     site.run()
     site.slurm.change("1", node_count=6, reason="Resources")
-    site.slurm.change("9", nodes="r1n[1-2]")
+    site.slurm.change("9", nodes=("r1n1", "r1n2"))
     site.run()
     assert site.called("requeue") == ["1"]
     journal.save(site.settings.state_dir, journal.Journal())  # only the memory stood in the way

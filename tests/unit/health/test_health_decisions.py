@@ -9,11 +9,12 @@ from slurm_nvl.health.memory import History
 from slurm_nvl.health.rules import RULES, Report, Rulebook, Sign
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.drain_reason import Note, Reason
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.policy.drains import own_node, takedowns
 from slurm_nvl.policy.drains.cluster_health import Board
-from slurm_nvl.slurm.node_admin import Allocation, NodeRecord
+from slurm_nvl.slurm.node_admin import Allocation
 from slurm_nvl.status import health
 
 RACKS = [Rack(f"r{r}", tuple(f"r{r}n{n}" for n in range(1, 10))) for r in range(1, 5)]
@@ -29,11 +30,11 @@ def report(*rules):
 
 
 def out(node, reason, since=NOW, state="drain"):
-    return NodeRecord(node, frozenset(state.split("+")), str(reason), since)
+    return Node(node, frozenset(state.split("+")), str(reason), since)
 
 
 def board(*records):
-    nodes = {node: NodeRecord(node) for node in EVERY_NODE} | {record.name: record for record in records}
+    nodes = {node: Node(node) for node in EVERY_NODE} | {record.name: record for record in records}
     return Board(nodes, RACKS, SETTINGS, NOW)
 
 
@@ -54,7 +55,7 @@ def race(faults, seed, *before):
             clock += 0.2 * all(other in claimed for other in pending)
         elif step.action == "hold":
             held.add(node)
-            records[node] = NodeRecord(node, comment=str(Note(held=faults[node].cause.rule)))
+            records[node] = Node(node, comment=str(Note(held=faults[node].cause.rule)))
             del pending[node]
         else:
             records[node], claimed[node] = out(node, step.reason, int(clock)), clock
@@ -116,9 +117,7 @@ def test_seen_old_and_other_peoples_drains_do_not_count(reason, since):
 
 def test_a_racks_domain_is_that_of_most_of_its_nodes():
     def domain(*votes):
-        return board(*(NodeRecord(n, comment=str(Note(v))) for n, v in zip(R1, votes, strict=False))).domain(
-            "r1"
-        )
+        return board(*(Node(n, comment=str(Note(v))) for n, v in zip(R1, votes, strict=False))).domain("r1")
 
     assert domain(*["a.1"] * 5, "b.1") == "a.1"
     assert domain(*["a.1"] * 4, "b.1") == ""
@@ -178,7 +177,7 @@ def test_a_node_that_was_shrunk_away_is_set_down_only_if_it_is_dead_and_no_one_e
     assert list(downs([], [node], silent=(node,))) == [node]
     assert downs([], [node], silent=(node,), others=[Allocation(3, 3, "running", (node,))]) == {}
     assert downs([out(node, "maintenance")], [node], silent=(node,)) == {}
-    assert downs([NodeRecord(node, frozenset({"idle", "powered_down"}))], [node], silent=(node,)) == {}
+    assert downs([Node(node, frozenset({"idle", "powered_down"}))], [node], silent=(node,)) == {}
 
 
 def test_no_down_may_end_the_job():

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.run_messages import Presence, lease_seconds
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.tag import JobTag
@@ -10,7 +11,6 @@ from slurm_nvl.policy.recovery.decisions import Circumstances
 from slurm_nvl.policy.recovery.faults import Fault, all_clear, broken_attempt, find_faults
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.supervisor import moves, relay, release_nodes
-from slurm_nvl.slurm.cluster import Node
 from tests.unit.run.states import FIRST, SECOND, SPEC, agent, agents, running
 
 SETTINGS = RunSettings()

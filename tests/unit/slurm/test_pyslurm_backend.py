@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.slurm.backend import Backend, connect
-from slurm_nvl.slurm.command import SlurmDownError, SlurmError
-from slurm_nvl.slurm.pyslurm_backend import PyslurmBackend
+from slurm_nvl.model.jobs import Job
+from slurm_nvl.slurm.command_client import CommandClient
+from slurm_nvl.slurm.connect import connect
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+from slurm_nvl.slurm.pyslurm_client import PyslurmClient
 from slurm_nvl.slurm.pyslurm_records import job_record
-from slurm_nvl.slurm.records import JobRecord
 
 COMMAND = """#!/bin/sh
 case $1 in
@@ -76,8 +77,8 @@ def test_the_setting_chooses_and_commands_are_the_default(tmp_path, monkeypatch)
         return type(connect())
 
     monkeypatch.setenv("NVL_CONFIG", str(tmp_path / "nvl.yaml"))
-    assert chosen("") is Backend
-    assert chosen("slurm: {backend: pyslurm}") is PyslurmBackend
+    assert chosen("") is CommandClient
+    assert chosen("slurm: {backend: pyslurm}") is PyslurmClient
     assert connect() is connect()
     with pytest.raises(NvlError, match=r"slurm\.backend must be commands or pyslurm"):
         chosen("slurm: {backend: rest}")
@@ -95,7 +96,7 @@ def test_the_setting_chooses_and_commands_are_the_default(tmp_path, monkeypatch)
 )
 def test_an_unfit_pyslurm_falls_back_with_one_line(site, capfd, installed, line):
     site(**installed)
-    slurm = PyslurmBackend()
+    slurm = PyslurmClient()
 
     assert [served_by(slurm), served_by(slurm)] == ["by-command"] * 2
 
@@ -107,7 +108,7 @@ def test_an_unfit_pyslurm_falls_back_with_one_line(site, capfd, installed, line)
 
 def test_commands_serve_only_what_pyslurm_cannot(site, capfd):
     calls = site()
-    slurm = PyslurmBackend()
+    slurm = PyslurmClient()
 
     slurm.requeue("7")
     slurm.requeue("7_0", even_if_ended=True)
@@ -124,7 +125,7 @@ def test_commands_serve_only_what_pyslurm_cannot(site, capfd):
 
 def test_a_call_without_an_answer_is_never_made_twice(site):
     calls = site()
-    slurm = PyslurmBackend()
+    slurm = PyslurmClient()
 
     with pytest.raises(SlurmDownError, match="cannot reach slurmctld"):
         slurm.requeue("1800", even_if_ended=True)
@@ -138,7 +139,7 @@ def test_a_call_without_an_answer_is_never_made_twice(site):
 
 def test_a_call_that_hangs_is_ended(site):
     site()
-    slurm = PyslurmBackend()
+    slurm = PyslurmClient()
     served_by(slurm)
     worker = slurm._worker
     worker._timeout = 0.01
@@ -152,6 +153,7 @@ def test_a_call_that_hangs_is_ended(site):
 class FullJob:
     """A job with a value in every field."""
 
+    allocated_nodes = "n[1-2]"
     is_batch_job = is_requeueable = False
     constraints = licenses = ("a",)
     array_tasks_waiting = "4-9"
@@ -173,7 +175,5 @@ class FullJob:
 def test_no_field_of_a_job_is_left_at_its_default():
     record = job_record(FullJob())
 
-    assert [
-        name for name, default in JobRecord._field_defaults.items() if getattr(record, name) == default
-    ] == []
+    assert [name for name, default in Job._field_defaults.items() if getattr(record, name) == default] == []
     assert (record.array_task, record.dependency) == ("7_4", "singleton(unfulfilled)")

@@ -2,9 +2,9 @@
 
 import pytest
 
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm import cluster, queue_forecast
-from slurm_nvl.slurm.cluster import Node
-from slurm_nvl.slurm.command import SlurmDownError
+from slurm_nvl.slurm.errors import SlurmDownError
 from slurm_nvl.slurm.partitions import Partition
 from slurm_nvl.slurm.queue_forecast import Queue, WallLimit
 from slurm_nvl.submit.stretch import ceiling, longest_harmless

@@ -18,12 +18,14 @@ from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.backend import Backend
 from slurm_nvl.slurm.cluster import Release
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS, SlurmDownError, SlurmError
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS
+from slurm_nvl.slurm.command_client import CommandClient
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.pyslurm_worker import Refused, Unable
-from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation
 
 T = TypeVar("T")
 
@@ -37,18 +39,19 @@ _WORKER = (
 )
 
 
-class PyslurmBackend(Backend):
+class PyslurmClient(CommandClient):
     def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
-        self._timeout = timeout
+        super().__init__(timeout)
         self._lock = threading.Lock()
         self._worker: _Worker | None = None
         self._given_up = False
         self._warned = False
 
-    def nodes(self) -> dict[str, NodeRecord]:
-        return self._call("nodes", otherwise=super().nodes)
+    def nodes(self, names: Collection[str] = ()) -> dict[str, Node]:
+        by_command = partial(super().nodes, names)
+        return by_command() if names else self._call("nodes", otherwise=by_command)
 
-    def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[JobRecord]:
+    def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[Job]:
         by_command = partial(super().jobs, refs, ended)
         # Asked for one job, pyslurm drops all its components and tasks but the first.
         return by_command() if refs else self._call("jobs", ended, otherwise=by_command)
@@ -128,9 +131,9 @@ class PyslurmBackend(Backend):
 
 
 @cache
-def shared_backend() -> PyslurmBackend:
+def shared_client() -> PyslurmClient:
     """One worker and one warning for a process, though `--watch` connects at every refresh."""
-    return PyslurmBackend()
+    return PyslurmClient()
 
 
 class _EndedError(Exception):

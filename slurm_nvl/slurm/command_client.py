@@ -1,24 +1,34 @@
-"""Reading nodes, jobs and reservations, and acting on them.
-
-`Backend` does it all with Slurm's commands. Another back end subclasses it, overrides what it can do
-better, and is chosen in `connect`. Every method raises SlurmError, or SlurmDownError if it got no answer.
-"""
+"""The client that runs Slurm's own commands. `SlurmClient` says what each method does."""
 
 from __future__ import annotations
 
 import functools
 import math
 import re
+import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.settings import load_section
-from slurm_nvl.slurm.command import SlurmError, run, table
-from slurm_nvl.slurm.records import JobRecord, NodeRecord, Reservation, clock_seconds
-from slurm_nvl.slurm.settings import SlurmSettings
+from slurm_nvl.model.jobs import Job, Reservation, clock_seconds
+from slurm_nvl.model.nodes import Node
+from slurm_nvl.model.racks import Rack
+from slurm_nvl.slurm import cluster, libslurm
+from slurm_nvl.slurm.cluster import Release
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
+from slurm_nvl.slurm.errors import SlurmError
 
-_NODE_COLUMNS = ("NodeList", "StateComplete", "features_act", "Gres", "Reason")
+_NODE_COLUMNS = (
+    "NodeList",
+    "StateComplete",
+    "Reason",
+    "TimeStamp",
+    "Comment",
+    "NodeAddr",
+    "Port",
+    "features_act",
+    "Gres",
+)
 _TEXT_COLUMNS = {
     "state": "State",
     "user": "UserName",
@@ -30,7 +40,7 @@ _TEXT_COLUMNS = {
     "account": "Account",
     "qos": "QOS",
     "reservation": "Reservation",
-    "nodes": "NodeList",
+    "batch_host": "BatchHost",
     "required_nodes": "ReqNodes",
     "excluded_nodes": "ExcNodes",
     "planned_nodes": "SchedNodes",
@@ -51,8 +61,9 @@ _NUMBER_COLUMNS = {
     "max_nodes": "MaxNodes",
     "eligible_time": "EligibleTime",
     "start_time": "StartTime",
+    "end_time": "EndTime",
 }
-_OTHER_COLUMNS = ("ArrayJobId", "ArrayTaskId", "BatchFlag", "Requeue", "TimeLimit")
+_OTHER_COLUMNS = ("NodeList", "ArrayJobId", "ArrayTaskId", "BatchFlag", "Requeue", "TimeLimit")
 _SEGMENT_COLUMN = "SegmentSize"
 _FIRST_TASK = re.compile(r"[0-9]+")
 _SEVERAL_TASKS = re.compile(r"[0-9]+[-,]")
@@ -65,19 +76,29 @@ _FOREVER = 2**32
 _NO_LIMIT = 365 * 86400  # what a job without one may show once it runs
 
 
-class Backend:
-    def nodes(self) -> dict[str, NodeRecord]:
-        nodes = {}
-        for row in table(["sinfo", "--all", "--exact"], _NODE_COLUMNS):
-            state = frozenset(row["StateComplete"].lower().split("+"))
-            features = frozenset(filter(None, row["features_act"].split(",")))
-            reason = "" if row["Reason"] == "none" else row["Reason"]
-            for name in hostlist.expand(row["NodeList"]):
-                nodes[name] = NodeRecord(name, state, features, row["Gres"], reason)
-        return nodes
+class CommandClient:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout
 
-    def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[JobRecord]:
-        """The named jobs, or all, in the order of their ids. `ended` adds those that have lately ended."""
+    def release(self) -> Release:
+        return cluster.release()
+
+    def config(self) -> dict[str, str]:
+        return cluster.config(self._timeout)
+
+    def racks(self) -> list[Rack]:
+        return cluster.racks(self._timeout)
+
+    def nodes(self, names: Collection[str] = ()) -> dict[str, Node]:
+        chosen = [f"--nodes={hostlist.compress(names)}"] * bool(names)
+        rows = table(["sinfo", "--all", "--Node", *chosen], _NODE_COLUMNS, self._timeout)
+        return {row["NodeList"]: _node(row) for row in rows}
+
+    def update_nodes(self, names: Sequence[str], **fields: str) -> None:
+        changes = [f"{key}={value}" for key, value in fields.items()]
+        self._run("scontrol", "update", f"nodename={hostlist.compress(names)}", *changes)
+
+    def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[Job]:
         columns = [*_TEXT_COLUMNS.values(), *_NUMBER_COLUMNS.values(), *_OTHER_COLUMNS]
         columns += [_SEGMENT_COLUMN] * self._tells_segments
         states = ["--states=all"] * ended
@@ -99,68 +120,102 @@ class Backend:
         return sorted(map(_job, rows.values()), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
-        return parse_reservations(run(["scontrol", "--oneliner", "show", "reservation"]))
+        return parse_reservations(self._run("scontrol", "--oneliner", "show", "reservation"))
 
     def reserve(self, name: str, nodes: Collection[str], user: str, delay: float, seconds: float) -> None:
-        """Keep nodes, from `delay` seconds on, for those of a user's jobs that name the reservation.
-
-        Jobs on the nodes run on. A job that names it is neither killed nor held when it ends.
-        """
         place = [f"reservationname={name}", f"nodes={hostlist.compress(nodes)}", f"users={user}"]
         period = [f"starttime=now+{math.floor(delay)}", f"duration={math.ceil(seconds / 60)}"]
-        run(["scontrol", "create", "reservation", *place, *period, f"flags={_RESERVATION_FLAGS}"])
+        self._run("scontrol", "create", "reservation", *place, *period, f"flags={_RESERVATION_FLAGS}")
 
     def unreserve(self, name: str) -> None:
-        """Slurm refuses while a job that has not ended names the reservation."""
-        run(["scontrol", "delete", f"reservationname={name}"])
+        self._run("scontrol", "delete", f"reservationname={name}")
 
     def bind(self, ref: str, reservation: str) -> None:
-        """Make a job name a reservation; an empty name takes it out again."""
         self._update(ref, f"reservation={reservation}")
 
     def requeue(self, ref: str, even_if_ended: bool = False) -> None:
-        run(["scontrol", "requeue", *([] if even_if_ended else ["incomplete"]), ref])
+        self._run("scontrol", "requeue", *([] if even_if_ended else ["incomplete"]), ref)
 
-    def make_eligible(self, ref: str) -> None:
-        """Spare a requeued job Slurm's delay. It must have left its nodes, or Slurm sets the delay anew."""
-        # Not "now": a node refuses a job in the very second in which it ended it.
-        self._update(ref, "starttime=now+1")
+    def has_steps(self, job_ids: Collection[int]) -> bool:
+        rows = table(["squeue", "--all", "--steps", f"--jobs={','.join(map(str, job_ids))}"], ["StepID"])
+        return any(not row["StepID"].endswith((".batch", ".extern")) for row in rows)
 
-    def cancel(self, ref: str) -> None:
-        run(["scancel", ref])
+    def submit(self, options: Sequence[str], script: str) -> int:
+        answer = run(["sbatch", "--parsable", *options], stdin=script, timeout=self._timeout)
+        return int(answer.strip().splitlines()[-1].split(";")[0])
+
+    def cancel(self, *refs: str) -> None:
+        if refs:
+            self._run("scancel", "--quiet", *refs)
+
+    def complete(self, job_id: int, wait_status: int) -> None:
+        libslurm.complete_job(job_id, wait_status, self.config().get("PluginDir", ""))
+
+    def start_in(self, ref: str, seconds: float) -> None:
+        self._update(ref, f"starttime=now+{seconds:.0f}")
+
+    def set_time_limit(self, ref: str, limit: str) -> None:
+        self._update(ref, f"timelimit={limit}")
+
+    def set_end_time(self, ref: str, moment: int) -> None:
+        self._update(ref, f"endtime=uts{moment}")
+
+    def allow_requeue(self, job: Job) -> None:
+        self._update(_alone(job), "requeue=1")
+
+    def shrink(self, job: Job, keep: Sequence[str]) -> None:
+        name = str(job.id)
+        if job.het_group == 0:  # scontrol refuses to resize by an id that stands for several records
+            rows = table(["squeue", f"--jobs={job.id}"], ["JobID", "SLUID"], self._timeout)
+            name = next((row["SLUID"] for row in rows if row["JobID"] == name), name)
+        with tempfile.TemporaryDirectory() as scratch:  # scontrol leaves two scripts where it runs
+            argv = ["scontrol", "update", f"jobid={name}", f"nodelist={hostlist.compress(keep)}"]
+            run(argv, cwd=scratch, timeout=self._timeout)
 
     def signal(self, ref: str, number: int, batch_only: bool) -> None:
-        """As --signal does: to the batch shell alone, or to every step but that."""
-        run(["scancel", f"--signal={number}", *["--batch"] * batch_only, ref])
+        self._run("scancel", f"--signal={number}", *["--batch"] * batch_only, ref)
 
     def notify(self, job_id: int, message: str) -> None:
-        """Write a line into a running job's output. Takes root, SlurmUser or the job's owner."""
-        run(["scontrol", "notify", str(job_id), message])
+        self._run("scontrol", "notify", str(job_id), message)
 
-    def set_comment(self, job: JobRecord, comment: str) -> None:
-        """Of this record alone, not of the job's other components."""
-        self._update(f"{job.ref}+{job.het_offset}" if job.het_leader else job.ref, f"comment={comment}")
+    def set_comment(self, job: Job, comment: str) -> None:
+        self._update(_alone(job), f"comment={comment}")
 
     def set_admin_comment(self, ref: str, comment: str) -> None:
         self._update(ref, f"admincomment={comment}")
 
     def script(self, job_id: int) -> str:
-        return run(["scontrol", "write", "batch_script", str(job_id), "-"])
+        return self._run("scontrol", "write", "batch_script", str(job_id), "-")
+
+    def _run(self, *argv: str) -> str:
+        return run(argv, timeout=self._timeout)
 
     def _update(self, ref: str, change: str) -> None:
-        run(["scontrol", "update", f"jobid={ref}", change])
+        self._run("scontrol", "update", f"jobid={ref}", change)
 
     @functools.cached_property
     def _tells_segments(self) -> bool:
-        return _SEGMENT_COLUMN in run(["squeue", "--helpFormat"])
+        return _SEGMENT_COLUMN in self._run("squeue", "--helpFormat")
 
 
-def connect() -> Backend:
-    if load_section("slurm", SlurmSettings).backend == "pyslurm":
-        from slurm_nvl.slurm.pyslurm_backend import shared_backend
+def _alone(job: Job) -> str:
+    return f"{job.ref}+{job.het_offset}" if job.het_leader else job.ref
 
-        return shared_backend()
-    return Backend()
+
+def _node(row: Mapping[str, str]) -> Node:
+    node = Node(
+        row["NodeList"],
+        frozenset(row["StateComplete"].lower().split("+")),
+        comment=row["Comment"],
+        address=row["NodeAddr"],
+        port=_number(row["Port"].strip()),
+        features=frozenset(filter(None, row["features_act"].split(","))),
+        gres=row["Gres"],
+    )
+    # 24.11 without accounting leaves the reason on a resumed node until its next job.
+    if node.is_out and row["Reason"] != "none":
+        return node._replace(reason=row["Reason"], since=_number(row["TimeStamp"].strip()))
+    return node
 
 
 def parse_reservations(text: str) -> list[Reservation]:
@@ -180,13 +235,14 @@ def _squeue(columns: Sequence[str], refs: Collection[str], *options: str) -> lis
         return []
 
 
-def _job(row: Mapping[str, str]) -> JobRecord:
+def _job(row: Mapping[str, str]) -> Job:
     task = _FIRST_TASK.match(row["ArrayTaskId"])
     limit = clock_seconds(row["TimeLimit"])
     values: dict[str, Any] = {field: row[column] for field, column in _TEXT_COLUMNS.items()}
     values.update((field, _number(row[column])) for field, column in _NUMBER_COLUMNS.items())
-    return JobRecord(
+    return Job(
         **values,
+        nodes=tuple(hostlist.expand(row["NodeList"])),
         array_task=f"{row['ArrayJobId']}_{task[0]}" if task else "",
         batch=row["BatchFlag"] != "0",
         requeue=row["Requeue"] != "0",

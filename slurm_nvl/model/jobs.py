@@ -1,6 +1,6 @@
-"""Nodes, jobs and reservations as Slurm holds them, whichever back end read them.
+"""Jobs and reservations, as Slurm holds them.
 
-Times are seconds since the epoch, and 0 where Slurm has none. Host lists are left unexpanded.
+Times are seconds since the epoch, and 0 where Slurm has none.
 """
 
 from __future__ import annotations
@@ -10,27 +10,10 @@ from math import inf
 from typing import NamedTuple
 
 _CLOCK = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)")
-_BUSY = frozenset({"allocated", "mixed", "completing", "blocked"})
-_IN_SERVICE = _BUSY | {"idle", "planned", "reserved", "cloud", "dynamic_norm", "powered_down", "powering_up"}
+_ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
 
 
-class NodeRecord(NamedTuple):
-    name: str
-    state: frozenset[str]  # the base state and its flags, in lower case
-    features: frozenset[str] = frozenset()  # the active ones
-    gres: str = ""  # "gpu:gb200:4(S:0-1)"
-    reason: str = ""  # why it is drained or down
-
-    @property
-    def in_service(self) -> bool:
-        return self.state <= _IN_SERVICE
-
-    @property
-    def busy(self) -> bool:
-        return not self.state.isdisjoint(_BUSY)
-
-
-class JobRecord(NamedTuple):
+class Job(NamedTuple):
     """A plain job, one component of a heterogeneous job, one task of an array, or its waiting tasks."""
 
     id: int
@@ -52,11 +35,12 @@ class JobRecord(NamedTuple):
     batch: bool = True
     requeue: bool = True
     restarts: int = 0
-    nodes: str = ""
+    nodes: tuple[str, ...] = ()  # of a completing job, those that have not finished
+    batch_host: str = ""
     node_count: int = 1  # while it waits, Slurm's estimate
     max_nodes: int = 1
     segment: int | None = 0  # None where the release does not tell
-    required_nodes: str = ""
+    required_nodes: str = ""  # this and the next two are host lists
     excluded_nodes: str = ""
     planned_nodes: str = ""  # where backfill means to start it
     features: str = ""
@@ -66,7 +50,21 @@ class JobRecord(NamedTuple):
     dependency: str = ""
     eligible_time: int = 0
     start_time: int = 0  # while it waits, backfill's estimate
+    end_time: int = 0  # 0 without a time limit
     time_limit_seconds: float = inf
+
+    @property
+    def het_group(self) -> int | None:
+        return self.het_offset if self.het_leader else None
+
+    @property
+    def alive(self) -> bool:
+        return self.state in _ALIVE
+
+    @property
+    def waits_alone(self) -> bool:
+        """Of a running job: Slurm has requeued this later component without the rest."""
+        return self.het_offset > 0 and self.state == "PENDING"
 
     @property
     def whole_id(self) -> int:
