@@ -17,7 +17,7 @@ from slurm_nvl.health.settings import HealthSettings, load_settings
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.policy.drains import takedowns
-from slurm_nvl.policy.drains.cluster_health import Board
+from slurm_nvl.policy.drains.cluster_health import ClusterHealth
 from slurm_nvl.policy.drains.takedowns import Hint
 from slurm_nvl.slurm import node_admin
 from slurm_nvl.slurm.node_admin import Allocation
@@ -85,7 +85,7 @@ class Warden:
                 settings, f"{abandoned_runs.clear(job.job)} {what}", kind="abandoned", node=job.batch_host
             )
 
-    def _follow(self, hints: Sequence[Hint], silent: Collection[str], board: Board) -> None:
+    def _follow(self, hints: Sequence[Hint], silent: Collection[str], board: ClusterHealth) -> None:
         settings = self._settings
         dead = self._confirm([hint.node for hint in hints if hint.is_silent], silent, board)
         # Knocking takes seconds, in which anything may have changed.
@@ -101,7 +101,7 @@ class Warden:
                 self._said.pop(node, None)
                 log.say(settings, f"set {node} DOWN: {reason}", kind="down", node=node)
 
-    def _confirm(self, suspects: Sequence[str], silent: Collection[str], board: Board) -> set[str]:
+    def _confirm(self, suspects: Sequence[str], silent: Collection[str], board: ClusterHealth) -> set[str]:
         """The suspects that are dead. None is, unless some other node answers: the fault may be ours."""
         if not suspects:
             return set()

@@ -10,9 +10,9 @@ import click
 from slurm_nvl.cli.output import json_option, print_json, warn
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.health import imex_files, node_check, saved
-from slurm_nvl.health.rules import Report, Rulebook
 from slurm_nvl.health.settings import load_settings
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.health_rules import HealthReport, Rulebook
 from slurm_nvl.status import health as overview
 
 _EXIT_CODES = {"healthy": 0, "faulty": 1, "unknown": 3}
@@ -54,7 +54,7 @@ def check(rack_domain: str, as_json: bool, **paths: str | None) -> None:
     sys.exit(_EXIT_CODES[report.verdict])
 
 
-def _print_report(report: Report) -> None:
+def _print_report(report: HealthReport) -> None:
     print(f"{report.verdict}: {report.headline()}")
     for finding in report.findings:
         print(f"  {finding.severity:<8} {finding.headline()}\n{'':11}{finding.evidence}")

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import log
 from slurm_nvl.health.memory import History, Memory
-from slurm_nvl.health.rules import Report
 from slurm_nvl.health.settings import HealthSettings
-from slurm_nvl.model.drain_reason import Note, Reason
+from slurm_nvl.model.drain_reason import DrainReason, NodeComment
+from slurm_nvl.model.health_rules import HealthReport
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.policy.drains import own_node
-from slurm_nvl.policy.drains.cluster_health import Board
+from slurm_nvl.policy.drains.cluster_health import ClusterHealth
 from slurm_nvl.slurm import cluster, node_admin
 
 
@@ -24,7 +24,9 @@ class Dealings:
         self._timeout = settings.slurm_timeout_seconds
         self._racks: list[Rack] | None = None
 
-    def settle(self, report: Report, survey: bool, judge_afresh: Callable[[], Report]) -> Report:
+    def settle(
+        self, report: HealthReport, survey: bool, judge_afresh: Callable[[], HealthReport]
+    ) -> HealthReport:
         """`judge_afresh` is called if an admin has put the node back in service, which clears its past."""
         memory, history = self._memory, self._history
         memory.asked = time.monotonic()
@@ -46,7 +48,7 @@ class Dealings:
         self._leave_note(record)
         return report
 
-    def _deal_with_fault(self, report: Report, board: Board | None) -> Node:
+    def _deal_with_fault(self, report: HealthReport, board: ClusterHealth | None) -> Node:
         memory = self._memory
         for _ in range(2):  # a claim, and what follows from it
             board = board or self._board()
@@ -68,16 +70,17 @@ class Dealings:
     def _deal_without_fault(self, record: Node) -> None:
         memory, history = self._memory, self._history
         memory.claimed, memory.held, memory.rack_fault = None, "", ""
-        mark = Reason.parse(record.reason)
+        mark = DrainReason.parse(record.reason)
         if mark and not mark.is_claim and record.is_out and not history.is_out:  # the warden set it DOWN
             history.is_out = True
             memory.passing_since = memory.passing_since and time.monotonic()
         passing_for = None if memory.passing_since is None else time.monotonic() - memory.passing_since
         self._take(
-            own_node.when_not_faulty(record, passing_for, history, self._settings, time.time()), record
+            own_node.when_not_faulty(record, passing_for, history.returns, self._settings, time.time()),
+            record,
         )
 
-    def _take(self, step: own_node.Step, record: Node, report: Report | None = None) -> str:
+    def _take(self, step: own_node.DrainStep, record: Node, report: HealthReport | None = None) -> str:
         """Returns the action that was taken."""
         memory, history, node = self._memory, self._history, self._node
         reason = step.reason
@@ -106,34 +109,34 @@ class Dealings:
             self._update(state="resume" if "down" in record.state else "undrain")
             if not reason.is_claim:
                 history.returns = [
-                    *own_node.recent_returns(history, self._settings, time.time()),
+                    *own_node.recent_returns(history.returns, self._settings, time.time()),
                     time.time(),
                 ]
             history.is_out = False
             self._say(f"{node} is back in service: {step.why}", "resume")
         return step.action
 
-    def _now_out(self, reason: Reason | None) -> None:
+    def _now_out(self, reason: DrainReason | None) -> None:
         memory = self._memory
         self._history.is_out, memory.claimed, memory.held = True, None, ""
-        memory.rack_fault = reason.headline if reason and reason.is_racks else ""
+        memory.rack_fault = reason.headline if reason and reason.is_rack_fault else ""
 
     def _leave_note(self, record: Node) -> None:
-        note = str(Note(self._memory.domain, self._memory.held))
-        if note != record.comment and Note.parse(record.comment) is not None:
+        note = str(NodeComment(self._memory.domain, self._memory.held))
+        if note != record.comment and NodeComment.parse(record.comment) is not None:
             self._update(comment=note)
         self._memory.noted_domain = self._memory.domain
 
-    def _own_record(self, board: Board | None) -> Node:
+    def _own_record(self, board: ClusterHealth | None) -> Node:
         record = (board.nodes if board else node_admin.records(self._node, self._timeout)).get(self._node)
         if record is None:
             raise NvlError(f"Slurm has no node {self._node} in any partition.")
         return record
 
-    def _board(self) -> Board:
+    def _board(self) -> ClusterHealth:
         if self._racks is None:
             self._racks = cluster.racks(self._timeout)
-        board = Board(node_admin.records("", self._timeout), self._racks, self._settings, time.time())
+        board = ClusterHealth(node_admin.records("", self._timeout), self._racks, self._settings, time.time())
         self._memory.surveyed = time.monotonic()
         self._memory.rack_domain = board.domain(board.rack_of.get(self._node, ""))
         return board

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slurm_nvl.health.probes.nvidia_smi import Gpu, Links, Query
-from slurm_nvl.health.rules import Sign
+from slurm_nvl.model.health_rules import Symptom
 
 # The driver's recovery actions, by their number in Xid 154 and in NVML.
 RECOVERY_RULES = {
@@ -45,7 +45,7 @@ _OPTIONAL_BRIDGES = re.compile(r"PCIE|\bNVL\b|RTX|GH200|GeForce|\b(A[1-4]0|L4|L4
 _LINKS_OF_MODEL = ((re.compile(r"\b(G?B[123]00|H[12]00)\b"), 18), (re.compile(r"\bA100-SXM"), 12))
 
 
-def check_gpus(query: Query, expected: int | None) -> Iterator[Sign]:
+def check_gpus(query: Query, expected: int | None) -> Iterator[Symptom]:
     yield from _check_count(query, expected)
     for address, gpu in query.gpus.items():
         yield from _check_gpu(address, gpu)
@@ -54,10 +54,10 @@ def check_gpus(query: Query, expected: int | None) -> Iterator[Sign]:
         usual = max(domains.values(), key=list(domains.values()).count)
         for address, domain in domains.items():
             if domain != usual:
-                yield Sign("domain-split", f"it is in {domain}, and others are in {usual}", address)
+                yield Symptom("domain-split", f"it is in {domain}, and others are in {usual}", address)
 
 
-def _check_count(query: Query, expected: int | None) -> Iterator[Sign]:
+def _check_count(query: Query, expected: int | None) -> Iterator[Symptom]:
     listed = len(query.gpus)
     found = query.attached if listed == 1 else listed  # `nvidia-smi -i 0` lists one of several
     if expected is None:
@@ -67,34 +67,34 @@ def _check_count(query: Query, expected: int | None) -> Iterator[Sign]:
                 1 << (expected - 1).bit_length()
             )  # GPUs on a switch come in ones, twos, fours or eights
     if found < expected:
-        yield Sign("gpu-count", f"{found} GPUs of {expected} answer: {', '.join(query.gpus) or 'none'}")
+        yield Symptom("gpu-count", f"{found} GPUs of {expected} answer: {', '.join(query.gpus) or 'none'}")
 
 
-def _check_gpu(address: str, gpu: Gpu) -> Iterator[Sign]:
+def _check_gpu(address: str, gpu: Gpu) -> Iterator[Symptom]:
     def said(field: str) -> str:
         return gpu.get(field, "").lower()
 
     if not _HEALTH_FIELDS & gpu.keys():
-        yield Sign("no-answer", "nvidia-smi says nothing about its health", address)
+        yield Symptom("no-answer", "nvidia-smi says nothing about its health", address)
     if "lost" in gpu:
-        yield Sign("gpu-lost", gpu["lost"], address)
+        yield Symptom("gpu-lost", gpu["lost"], address)
     if said("uncorrectable").strip("0"):
-        yield Sign("ecc-uncorrectable", f"{gpu['uncorrectable']:.20} since the last reset", address)
+        yield Symptom("ecc-uncorrectable", f"{gpu['uncorrectable']:.20} since the last reset", address)
     if said("recovery") not in ("", "none"):
         action = next((number for word, number in _RECOVERY_WORDS if word in said("recovery")), -1)
         rule = RECOVERY_RULES.get(action, "recovery-unknown")
-        yield Sign(rule, f"GPU Recovery Action: {gpu['recovery']}", address)
+        yield Symptom(rule, f"GPU Recovery Action: {gpu['recovery']}", address)
     starting = said("state") in ("in progress", "not started")
     for field, values, rule, label in _FLAGS:
         if said(field) in values and not (starting and rule in ("fabric-unhealthy", "fabric-degraded")):
-            yield Sign(rule, f"{label}: {gpu[field]}", address)
+            yield Symptom(rule, f"{label}: {gpu[field]}", address)
     if said("state") == "completed":
         if said("status") not in ("", "success"):
-            yield Sign("fabric-failed", f"Fabric Status: {gpu['status']}", address)
+            yield Symptom("fabric-failed", f"Fabric Status: {gpu['status']}", address)
         if said("misconfigured") not in ("", "none", "false"):
-            yield Sign("fabric-unhealthy", f"Incorrect Configuration: {gpu['misconfigured']}", address)
+            yield Symptom("fabric-unhealthy", f"Incorrect Configuration: {gpu['misconfigured']}", address)
         if said("partition_assigned") in ("false", "no") and _domain(gpu):
-            yield Sign("fabric-unhealthy", f"Partition Assigned: {gpu['partition_assigned']}", address)
+            yield Symptom("fabric-unhealthy", f"Partition Assigned: {gpu['partition_assigned']}", address)
 
 
 def _domain(gpu: Gpu) -> str:
@@ -111,7 +111,7 @@ def domain_of(query: Query) -> str:
     return domains.pop() if len(domains) == 1 else ""
 
 
-def check_links(gpus: Sequence[Links], query: Query | None, expected: int | None) -> Iterator[Sign]:
+def check_links(gpus: Sequence[Links], query: Query | None, expected: int | None) -> Iterator[Symptom]:
     """`query`, where there is one, gives the GPUs their addresses and says which need no links."""
     known = list(query.gpus.items()) if query and len(query.gpus) == len(gpus) else []
     fastest = max((speed or 0 for links in gpus for speed in links.speeds.values()), default=0)
@@ -122,16 +122,16 @@ def check_links(gpus: Sequence[Links], query: Query | None, expected: int | None
             continue
         if not links.speeds:
             if wanted:
-                yield Sign("no-answer", "nvidia-smi lists none of its NVLinks", address)
+                yield Symptom("no-answer", "nvidia-smi lists none of its NVLinks", address)
             continue
         up = {link for link, speed in links.speeds.items() if speed != 0}
         total = wanted or len(links.speeds)
         if len(up) < total:
             down = ", ".join(str(link) for link in range(total) if link not in up)
             evidence = f"{len(up)} of {total} links are up; down: {down}" if up else "all links are inactive"
-            yield Sign("nvlink-down", evidence, address)
+            yield Symptom("nvlink-down", evidence, address)
         if slow := [str(link) for link, speed in links.speeds.items() if speed and speed < 0.9 * fastest]:
-            yield Sign("nvlink-slow", f"links {', '.join(slow)} run below {fastest:g} GB/s", address)
+            yield Symptom("nvlink-slow", f"links {', '.join(slow)} run below {fastest:g} GB/s", address)
 
 
 def needs_links(query: Query, expected: int | None) -> bool:

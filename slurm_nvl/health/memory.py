@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import write_atomically
-from slurm_nvl.health.rules import Sign
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import Ledger, Xid
+from slurm_nvl.model.health_rules import Symptom
 
 _VERSION = 1
 
@@ -24,7 +24,7 @@ class Reading(NamedTuple):
     """What one probe found."""
 
     taken: float  # when it began; all times since the boot are time.monotonic()
-    signs: tuple[Sign, ...] = ()
+    signs: tuple[Symptom, ...] = ()
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Store:
                 xids, count = values["ledger"]
                 values["ledger"] = Ledger((Xid(*xid) for xid in xids), count)
                 values["readings"] = {
-                    source: Reading(taken, tuple(Sign(*sign) for sign in signs))
+                    source: Reading(taken, tuple(Symptom(*sign) for sign in signs))
                     for source, (taken, signs) in values["readings"].items()
                 }
                 return Memory(**values)

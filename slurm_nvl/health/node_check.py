@@ -14,10 +14,10 @@ from slurm_nvl.health.judge import KERNEL_LOG, judge
 from slurm_nvl.health.memory import History, Memory, Reading, Store, make_private_folder
 from slurm_nvl.health.probes import kernel_log, live
 from slurm_nvl.health.probes.live import Look
-from slurm_nvl.health.rules import Report, Sign
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import Ledger
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.health_rules import HealthReport, Symptom
 
 # urgent: a job is waiting, so a node without a fault leaves slurmctld alone
 # poll: it also asks if it has unfinished business; periodic: it always asks
@@ -94,7 +94,7 @@ class Keeper:
         if _has_business(report, occasion, memory, history, settings):
             from slurm_nvl.health.drain import Dealings  # a healthy node's prolog never pays for this
 
-            def judge_afresh() -> Report:
+            def judge_afresh() -> HealthReport:
                 _forget(memory, memory.xids_while_out, look)
                 return _judge(memory, settings)
 
@@ -126,7 +126,9 @@ class Keeper:
         """What the driver logs during a pause, such as a firmware upgrade, is passed over."""
         _read_log(self.settings, memory)
         _forget(memory, memory.ledger.count, Look())
-        verdict_file.publish(self.settings.verdict_file, Report(()).to_json(), "not checked", False, "paused")
+        verdict_file.publish(
+            self.settings.verdict_file, HealthReport(()).to_json(), "not checked", False, "paused"
+        )
 
     def _is_on_duty(self, memory: Memory | None = None) -> bool:
         if self.settings.mode == "paused" or not self.settings.nodes:
@@ -134,7 +136,7 @@ class Keeper:
         return _name(memory or self._store.memory()) in hostlist.expand(self.settings.nodes)
 
 
-def examine(settings: HealthSettings, rack_domain: str = "") -> Report:
+def examine(settings: HealthSettings, rack_domain: str = "") -> HealthReport:
     """The verdict that a hook would reach now. Nothing is written, and Slurm is not asked."""
     store = Store(settings)
     memory, history = store.memory(), store.history()
@@ -152,7 +154,7 @@ def _name(memory: Memory) -> str:
     return memory.node or os.uname().nodename.partition(".")[0]
 
 
-def _judge(memory: Memory, settings: HealthSettings) -> Report:
+def _judge(memory: Memory, settings: HealthSettings) -> HealthReport:
     return judge(memory, settings, time.monotonic(), _uptime())
 
 
@@ -172,7 +174,7 @@ def _read_log(settings: HealthSettings, memory: Memory) -> bool:
     try:
         memory.cursor = kernel_log.read_live(settings.kernel_log, memory.cursor, memory.ledger)
     except OSError as error:
-        signs.append(Sign("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
+        signs.append(Symptom("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
     memory.readings[KERNEL_LOG] = Reading(time.monotonic(), tuple(signs))
     return memory.ledger.count != before
 
@@ -197,7 +199,7 @@ def _forget(memory: Memory, xids: int, look: Look) -> None:
 
 
 def _has_business(
-    report: Report, occasion: Occasion, memory: Memory, history: History, settings: HealthSettings
+    report: HealthReport, occasion: Occasion, memory: Memory, history: History, settings: HealthSettings
 ) -> bool:
     if occasion == "periodic" or memory.claimed is not None or (memory.asked is None and occasion == "poll"):
         return True

@@ -11,9 +11,9 @@ from slurm_nvl.files import MEGABYTE, read_text
 from slurm_nvl.health import gpu_checks
 from slurm_nvl.health.probes import infiniband, kernel_log
 from slurm_nvl.health.probes import nvidia_smi as smi
-from slurm_nvl.health.rules import REMEDIES, Report, Rulebook, Sign
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import check_xids
+from slurm_nvl.model.health_rules import REMEDIES, HealthReport, Rulebook, Symptom
 
 _LARGEST_REPORT = 16 * MEGABYTE
 
@@ -27,11 +27,11 @@ class Saved(NamedTuple):
     ib_sysfs: str | None = None
 
 
-def judge(saved: Saved, settings: HealthSettings, rack_domain: str = "") -> Report:
+def judge(saved: Saved, settings: HealthSettings, rack_domain: str = "") -> HealthReport:
     rulebook = Rulebook(settings.rules)
     findings = rulebook.weigh(_signs(saved, settings, rulebook, rack_domain.lower()))
     # One capture cannot show that a passing state has lasted. A domain given by hand is no such state.
-    return Report.of(
+    return HealthReport.of(
         finding.in_doubt("this may clear by itself")
         if finding.remedy and rulebook[finding.rule].may_clear and finding.rule != "domain-differs"
         else finding
@@ -39,7 +39,7 @@ def judge(saved: Saved, settings: HealthSettings, rack_domain: str = "") -> Repo
     )
 
 
-def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_domain: str) -> Iterator[Sign]:
+def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_domain: str) -> Iterator[Symptom]:
     query = None
     if saved.kernel_log:
         yield from _log_signs(saved.kernel_log, rulebook)
@@ -47,20 +47,20 @@ def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_doma
         try:
             query = smi.parse_query(_text(saved.nvidia_smi))
         except smi.GarbledError as error:
-            yield Sign("no-answer", f"{saved.nvidia_smi}: {error}")
+            yield Symptom("no-answer", f"{saved.nvidia_smi}: {error}")
         else:
             yield from gpu_checks.check_gpus(query, settings.gpus)
             if rack_domain and (domain := gpu_checks.domain_of(query)) != rack_domain:
-                yield Sign("domain-differs", f"it is in {domain or 'none'}, and its rack in {rack_domain}")
+                yield Symptom("domain-differs", f"it is in {domain or 'none'}, and its rack in {rack_domain}")
     if saved.nvlink:
         try:
             yield from gpu_checks.check_links(smi.parse_links(_text(saved.nvlink)), query, settings.nvlinks)
         except smi.GarbledError as error:
-            yield Sign("no-answer", f"{saved.nvlink}: {error}")
+            yield Symptom("no-answer", f"{saved.nvlink}: {error}")
     if saved.ib_sysfs:
         ports = infiniband.read_ports(saved.ib_sysfs)
         if not ports:
-            yield Sign(
+            yield Symptom(
                 "no-answer", f"{saved.ib_sysfs} holds no DEVICE/ports/1, as /sys/class/infiniband does"
             )
         else:
@@ -75,14 +75,14 @@ def _text(path: str) -> str:
         raise UsageError(str(error)) from None  # exit code 1 would say "faulty"
 
 
-def _log_signs(path: str, rulebook: Rulebook) -> Iterator[Sign]:
+def _log_signs(path: str, rulebook: Rulebook) -> Iterator[Symptom]:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             ledger = kernel_log.read_saved(file)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     except smi.GarbledError as error:
-        yield Sign("no-answer", f"{path}: {error}")
+        yield Symptom("no-answer", f"{path}: {error}")
         return
     yield from check_xids(ledger, rulebook)
     for sign in check_xids(ledger.before_boot, rulebook):

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.health.rules import Action, Rulebook
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.drain_limits import DrainLimits
+from slurm_nvl.model.health_rules import Action, Rulebook
 from slurm_nvl.model.runspec import DEFAULT_VERDICT_FILE
 from slurm_nvl.settings import load_section
 
@@ -30,7 +31,7 @@ class SiteCommand:
 
 
 @dataclass(frozen=True)
-class HealthSettings:
+class HealthSettings(DrainLimits):
     mode: Literal["act", "observe", "paused"] = "act"
     nodes: str = ""  # a host list; the hooks do nothing on other nodes
     rules: dict[str, Action] = field(default_factory=dict)
@@ -46,16 +47,7 @@ class HealthSettings:
     boot_grace_seconds: float = 600.0
     patience_seconds: float = 120.0  # for a fault that may clear by itself
     drain_unknown_seconds: float = 0.0  # drain when a check gives no answer for so long; 0 is never
-    rack_wait_seconds: float = 1.0  # for the rest of the rack to report the same fabric fault
-    return_seconds: float = 60.0  # how long a repaired node must pass
-    max_returns: int = 2  # by itself, before it stays out
-    returns_days: float = 7.0  # without a fault, after which returns are counted anew
 
-    # Limits on a storm
-    max_drains_per_rack: int = 4
-    max_drains_per_cluster: int = 32
-    max_rack_faults: int = 2
-    storm_hours: float = 24.0
     notify_command: tuple[str, ...] = ()  # gets each action and alert as JSON
 
     # Pace and deadlines
@@ -92,10 +84,6 @@ class HealthSettings:
     @property
     def folder(self) -> str:
         return os.path.dirname(self.verdict_file)
-
-    @property
-    def claim_seconds(self) -> float:
-        return max(self.rack_wait_seconds, 1.0)  # Slurm dates a reason to the second
 
     @property
     def hook_seconds(self) -> float:

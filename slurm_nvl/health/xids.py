@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_nvl.health.gpu_checks import RECOVERY_RULES
 from slurm_nvl.health.probes.nvidia_smi import pci_address
-from slurm_nvl.health.rules import Rulebook, Sign
+from slurm_nvl.model.health_rules import Rulebook, Symptom
 
 _NVLINK5 = range(144, 151)
 _RECOVERY = 154
@@ -86,7 +86,7 @@ def _kind(code: bytes, text: bytes) -> str:
     return "was reset" if action == 0 and change[1] in _RESET_ACTIONS else str(action)
 
 
-def check_xids(xids: Iterable[Xid], rulebook: Rulebook) -> Iterator[Sign]:
+def check_xids(xids: Iterable[Xid], rulebook: Rulebook) -> Iterator[Symptom]:
     """`xids` in the order of the log."""
     xids = list(xids)
     last_word = {xid.gpu: xid for xid in xids if xid.code == _RECOVERY and xid.kind}
@@ -108,4 +108,4 @@ def check_xids(xids: Iterable[Xid], rulebook: Rulebook) -> Iterator[Sign]:
             elif not xid.kind:
                 rule = "xid-unknown"
         if not (xid.order < last_reset.get(xid.gpu, 0) and rulebook[rule].action == "reset"):
-            yield Sign(rule, evidence, xid.gpu)
+            yield Symptom(rule, evidence, xid.gpu)

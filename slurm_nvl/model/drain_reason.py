@@ -1,6 +1,6 @@
 """What nvl writes in a node's record in Slurm. It is all that the nodes know of each other.
 
->>> str(Reason("GPU 0008:01:00: fallen off the bus (xid-79); reboot", seen=True))
+>>> str(DrainReason("GPU 0008:01:00: fallen off the bus (xid-79); reboot", seen=True))
 'nvl: GPU 0008:01:00: fallen off the bus (xid-79); reboot [seen]'
 
 Only text of exactly this shape is nvl's. Add a word to it, and it is yours.
@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from slurm_nvl.health.rules import RULES
+from slurm_nvl.model.health_rules import RULES
 from slurm_nvl.model.runspec import DRAIN_PREFIX
 
 CRASHED, RACK_CRASHED, RACK_FABRIC = "crashed", "rack-crashed", "rack-fabric"
@@ -24,23 +24,23 @@ _REASON = re.compile(
 _NOTE = re.compile(r"nvl(?: domain=([0-9a-f.-]+))?(?: held=([a-z0-9-]+))?")
 
 
-class Reason(NamedTuple):
+class DrainReason(NamedTuple):
     headline: str  # ends in `(rule); remedy`
     is_claim: bool = False  # the node has yet to learn whether the fault is its rack's, or one too many
     seen: bool = False  # by an admin, so that it no longer counts against the limits
     stays_out: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> Reason | None:
+    def parse(cls, text: str) -> DrainReason | None:
         match = _REASON.fullmatch(text)
         return cls(match[2], match[1] == _CLAIM_PREFIX, bool(match[3]), bool(match[4])) if match else None
 
     @classmethod
-    def crashed(cls) -> Reason:
+    def crashed(cls) -> DrainReason:
         return cls(f"stopped answering ({CRASHED}); reboot")
 
     @classmethod
-    def of_rack(cls, rack: str, rule: str) -> Reason:
+    def of_rack(cls, rack: str, rule: str) -> DrainReason:
         what = "lost their fabric" if rule == RACK_FABRIC else "stopped answering"
         return cls(f"rack {rack}: most nodes {what} ({rule}); repair")
 
@@ -57,18 +57,18 @@ class Reason(NamedTuple):
         return self.headline.rpartition(" ")[2]
 
     @property
-    def is_racks(self) -> bool:
+    def is_rack_fault(self) -> bool:
         return self.rule in (RACK_FABRIC, RACK_CRASHED)
 
 
-class Note(NamedTuple):
+class NodeComment(NamedTuple):
     """A node's comment, where the site has no use for it."""
 
     domain: str = ""
     held: str = ""  # the rule of a fault that a limit keeps from being drained
 
     @classmethod
-    def parse(cls, text: str) -> Note | None:
+    def parse(cls, text: str) -> NodeComment | None:
         match = _NOTE.fullmatch(text or "nvl")
         return cls(match[1] or "", match[2] or "") if match else None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slurm_nvl.errors import UsageError
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model import hostlist
-from slurm_nvl.policy.drains.cluster_health import Board
+from slurm_nvl.policy.drains.cluster_health import ClusterHealth
 from slurm_nvl.slurm import cluster, node_admin
 
 
@@ -20,27 +20,27 @@ class Entry(NamedTuple):
     seen: bool
 
 
-def read_board(settings: HealthSettings) -> Board:
-    return Board(node_admin.records(), cluster.racks(), settings, time.time())
+def read_board(settings: HealthSettings) -> ClusterHealth:
+    return ClusterHealth(node_admin.records(), cluster.racks(), settings, time.time())
 
 
-def entries(board: Board) -> list[Entry]:
+def entries(board: ClusterHealth) -> list[Entry]:
     """One for each cause, so a rack fault is one."""
     groups = defaultdict(list)
     for node in sorted(board.nodes, key=hostlist.natural_key):
         if reason := board.reasons.get(node):
             state = "suspected" if reason.is_claim else "stays out" if reason.stays_out else "out"
             groups[state, reason.headline, reason.seen].append(node)
-        elif board.notes[node].held:
-            groups["held", f"faulty ({board.notes[node].held}), and still in service", False].append(node)
+        elif board.comments[node].held:
+            groups["held", f"faulty ({board.comments[node].held}), and still in service", False].append(node)
     return [Entry(nodes, *cause) for cause, nodes in groups.items()]
 
 
-def alerts(board: Board) -> list[str]:
+def alerts(board: ClusterHealth) -> list[str]:
     """What needs an admin."""
     found = []
     for node, reason in board.reasons.items():
-        if reason.is_racks and not reason.seen:
+        if reason.is_rack_fault and not reason.seen:
             found.append(reason.headline)
         elif reason.stays_out and not reason.seen:
             found.append(
@@ -58,7 +58,7 @@ def alerts(board: Board) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def reset(board: Board, rack: str = "") -> list[str]:
+def reset(board: ClusterHealth, rack: str = "") -> list[str]:
     """Mark nvl's drains as seen, so that the limits count from zero. Returns the nodes, which stay out."""
     if rack and rack not in board.racks:
         raise UsageError(f"Slurm has no rack {rack!r}.\n`scontrol show topology` lists them.")

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_nvl.files import read_text
-from slurm_nvl.health.rules import Sign
+from slurm_nvl.model.health_rules import Symptom
 
 
 class Port(NamedTuple):
@@ -66,17 +66,17 @@ def usual_rates(ports: Sequence[Port]) -> dict[str, float]:
     return rates
 
 
-def check_ports(ports: Sequence[Port], expected: Mapping[str, float]) -> Iterator[Sign]:
+def check_ports(ports: Sequence[Port], expected: Mapping[str, float]) -> Iterator[Symptom]:
     for name in sorted(expected.keys() - {port.name for port in ports}):
-        yield Sign("ib-down", f"{name} is gone")
+        yield Symptom("ib-down", f"{name} is gone")
     for port in ports:
         states = f"{port.name} is {port.state}, {port.physical}"
         if port.name not in expected:
             if not port.is_up and not port.is_ethernet:
-                yield Sign("ib-unused", states)
+                yield Symptom("ib-unused", states)
         elif not re.search(r"ACTIVE|DOWN|INIT|ARMED", port.state.upper()):
-            yield Sign("no-answer", f"the state of {port.name} is {port.state!r}")
+            yield Symptom("no-answer", f"the state of {port.name} is {port.state!r}")
         elif not port.is_up:
-            yield Sign("ib-down", states)
+            yield Symptom("ib-down", states)
         elif 0 < port.rate < expected[port.name]:
-            yield Sign("ib-slow", f"{port.name} runs at {port.rate:g} Gb/s, not {expected[port.name]:g}")
+            yield Symptom("ib-slow", f"{port.name} runs at {port.rate:g} Gb/s, not {expected[port.name]:g}")

@@ -17,8 +17,8 @@ from slurm_nvl.health import gpu_checks
 from slurm_nvl.health.memory import History, Reading, open_lock, try_lock
 from slurm_nvl.health.probes import imex, infiniband, nvidia_smi
 from slurm_nvl.health.probes.tools import NoAnswerError, Tool
-from slurm_nvl.health.rules import Sign
 from slurm_nvl.health.settings import HealthSettings, SiteCommand
+from slurm_nvl.model.health_rules import Symptom
 
 DEVICES = "devices"  # the source of all signs but the kernel log's and the site's commands'
 
@@ -43,17 +43,17 @@ def look_at_devices(settings: HealthSettings, history: History) -> Look:
     signs = [*_gpu_signs(settings, history, look), *_port_signs(settings, history, look)]
     wants_imex = imex.starts_at_boot() and bool(look.domain) if settings.imex is None else settings.imex
     if wants_imex and not imex.is_running():
-        signs.append(Sign("imex-down", "no nvidia-imex process of root's"))
+        signs.append(Symptom("imex-down", "no nvidia-imex process of root's"))
     look.readings[DEVICES] = Reading(began, tuple(signs))
     return look
 
 
-def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Sign]:
+def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Symptom]:
     try:
         with _unless_stuck(settings) as hold:
             query, links = _ask_gpus(settings, hold)
     except NvlError as error:
-        yield Sign("no-answer", str(error))
+        yield Symptom("no-answer", str(error))
         return
     expected = settings.gpus if settings.gpus is not None else history.gpus or None
     if _is_in_a_job():
@@ -65,7 +65,7 @@ def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterat
     if not isinstance(links, NvlError):
         yield from gpu_checks.check_links(links, query, settings.nvlinks)
     elif gpu_checks.needs_links(query, settings.nvlinks):
-        yield Sign("no-answer", str(links))
+        yield Symptom("no-answer", str(links))
 
 
 def _is_in_a_job() -> bool:
@@ -128,13 +128,13 @@ def from_nvml(text: str) -> tuple[nvidia_smi.Query, list[nvidia_smi.Links]]:
     return nvidia_smi.Query({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
 
 
-def _port_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Sign]:
+def _port_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Symptom]:
     if settings.infiniband == {}:
         return
     try:
         ports = infiniband.read_ports(settings.ib_sysfs)
     except NvlError as error:
-        yield Sign("no-answer", str(error))
+        yield Symptom("no-answer", str(error))
         return
     look.infiniband = infiniband.best_rates(ports, history.infiniband)
     yield from infiniband.check_ports(ports, settings.infiniband or look.infiniband)
@@ -156,16 +156,16 @@ def run_commands(settings: HealthSettings, names: Sequence[str]) -> Look:
         return Look(dict(pool.map(run, names)))
 
 
-def _command_signs(name: str, command: SiteCommand, path: Sequence[str]) -> Iterator[Sign]:
+def _command_signs(name: str, command: SiteCommand, path: Sequence[str]) -> Iterator[Symptom]:
     try:
         code, text = Tool(command.run, path, command.timeout_seconds).answer()
     except NoAnswerError as error:
-        yield Sign("no-answer", f"{name}: {error}")
+        yield Symptom("no-answer", f"{name}: {error}")
         return
     last_line = text.strip().rpartition("\n")[2]
     if command.fault_pattern and (match := re.search(command.fault_pattern, text, re.MULTILINE)):
         line = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
-        yield Sign("site-command", f"{name}: {line}")
+        yield Symptom("site-command", f"{name}: {line}")
     elif code != 0:
         is_fault = code in command.fault_codes and not command.fault_pattern
-        yield Sign("site-command" if is_fault else "no-answer", f"{name} exited with {code}: {last_line}")
+        yield Symptom("site-command" if is_fault else "no-answer", f"{name} exited with {code}: {last_line}")

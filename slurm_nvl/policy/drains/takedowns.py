@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from slurm_nvl.model.drain_reason import RACK_CRASHED, Reason
+from slurm_nvl.model.drain_reason import RACK_CRASHED, DrainReason
 from slurm_nvl.model.runspec import DRAIN_PREFIX
 from slurm_nvl.model.tag import split_comment
-from slurm_nvl.policy.drains.cluster_health import Board
+from slurm_nvl.policy.drains.cluster_health import ClusterHealth
 from slurm_nvl.slurm.node_admin import Allocation
 
 
@@ -46,7 +46,7 @@ class Jobs:
             ]
 
 
-def is_open(hint: Hint, jobs: Jobs, board: Board) -> bool:
+def is_open(hint: Hint, jobs: Jobs, board: ClusterHealth) -> bool:
     """Whether a DOWN would serve a purpose and harm no job, if the hint proves true."""
     node = board.nodes.get(hint.node)
     if node is None or "down" in node.state or node.is_in_transit:
@@ -80,19 +80,19 @@ class Takedown(NamedTuple):
 
 
 def takedowns(
-    open_hints: Sequence[Hint], dead: Collection[str], jobs: Jobs, board: Board
+    open_hints: Sequence[Hint], dead: Collection[str], jobs: Jobs, board: ClusterHealth
 ) -> Iterator[Takedown]:
     """`dead` are the nodes that gave the warden itself no answer. Each takedown counts against the next."""
     for hint in open_hints:
         if (hint.is_silent and hint.node not in dead) or not is_open(hint, jobs, board):
             continue
         record, rack = board.nodes[hint.node], board.rack_of.get(hint.node, "")
-        if record.is_out and not board.reasons.get(hint.node, Reason("")).is_claim:
+        if record.is_out and not board.reasons.get(hint.node, DrainReason("")).is_claim:
             reason, limit = record.reason, ""
         elif board.is_most_of(rack, dead):
-            reason, limit = str(Reason.of_rack(rack, RACK_CRASHED)), board.limit_on_rack(rack)
+            reason, limit = str(DrainReason.of_rack(rack, RACK_CRASHED)), board.limit_on_rack(rack)
         else:
-            reason, limit = str(Reason.crashed()), board.limit_on_node(hint.node)
+            reason, limit = str(DrainReason.crashed()), board.limit_on_node(hint.node)
         yield Takedown(hint.node, reason, limit)
         if not limit:
             board = board.with_node_down(hint.node, reason)

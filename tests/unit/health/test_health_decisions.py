@@ -5,15 +5,14 @@ import random
 import pytest
 
 from slurm_nvl.admin import abandoned_runs
-from slurm_nvl.health.memory import History
-from slurm_nvl.health.rules import RULES, Report, Rulebook, Sign
 from slurm_nvl.health.settings import HealthSettings
-from slurm_nvl.model.drain_reason import Note, Reason
+from slurm_nvl.model.drain_reason import DrainReason, NodeComment
+from slurm_nvl.model.health_rules import RULES, HealthReport, Rulebook, Symptom
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.policy.drains import own_node, takedowns
-from slurm_nvl.policy.drains.cluster_health import Board
+from slurm_nvl.policy.drains.cluster_health import ClusterHealth
 from slurm_nvl.slurm.node_admin import Allocation
 from slurm_nvl.status import health
 
@@ -26,7 +25,7 @@ OURS = "nvl: GPU 0: fallen off the bus (xid-79); reboot"
 
 
 def report(*rules):
-    return Report.of(Rulebook().weigh(Sign(rule, "", "0") for rule in rules))
+    return HealthReport.of(Rulebook().weigh(Symptom(rule, "", "0") for rule in rules))
 
 
 def out(node, reason, since=NOW, state="drain"):
@@ -35,7 +34,7 @@ def out(node, reason, since=NOW, state="drain"):
 
 def board(*records):
     nodes = {node: Node(node) for node in EVERY_NODE} | {record.name: record for record in records}
-    return Board(nodes, RACKS, SETTINGS, NOW)
+    return ClusterHealth(nodes, RACKS, SETTINGS, NOW)
 
 
 def race(faults, seed, *before):
@@ -55,7 +54,7 @@ def race(faults, seed, *before):
             clock += 0.2 * all(other in claimed for other in pending)
         elif step.action == "hold":
             held.add(node)
-            records[node] = Node(node, comment=str(Note(held=faults[node].cause.rule)))
+            records[node] = Node(node, comment=str(NodeComment(held=faults[node].cause.rule)))
             del pending[node]
         else:
             records[node], claimed[node] = out(node, step.reason, int(clock)), clock
@@ -95,11 +94,11 @@ def test_a_few_nodes_links_are_their_own_fault_and_so_is_a_lost_gpu():
 def test_rack_faults_have_a_limit_too():
     result, held = race({node: report("nvlink-down") for rack in RACKS[:3] for node in rack.nodes[:6]}, 0)
     assert (len(result.reasons), len(held)) == (12, 6)
-    assert all(reason.is_racks for reason in result.reasons.values())
+    assert all(reason.is_rack_fault for reason in result.reasons.values())
 
 
 def test_an_early_victim_joins_its_racks_fault():
-    rack = Reason.of_rack("r1", "rack-fabric")
+    rack = DrainReason.of_rack("r1", "rack-fabric")
     seen = board(out(R1[0], f"nvl: {report('nvlink-down').headline()}"), *(out(n, rack) for n in R1[1:6]))
     assert own_node.when_faulty(R1[0], report("nvlink-down"), seen, 0, False, SETTINGS)[:2] == (
         "reword",
@@ -117,18 +116,20 @@ def test_seen_old_and_other_peoples_drains_do_not_count(reason, since):
 
 def test_a_racks_domain_is_that_of_most_of_its_nodes():
     def domain(*votes):
-        return board(*(Node(n, comment=str(Note(v))) for n, v in zip(R1, votes, strict=False))).domain("r1")
+        return board(*(Node(n, comment=str(NodeComment(v))) for n, v in zip(R1, votes, strict=False))).domain(
+            "r1"
+        )
 
     assert domain(*["a.1"] * 5, "b.1") == "a.1"
     assert domain(*["a.1"] * 4, "b.1") == ""
-    assert Note.parse("asset 4711") is None
+    assert NodeComment.parse("asset 4711") is None
 
 
 def test_every_rule_gives_a_reason_that_is_known_again():
     for name, rule in RULES.items():
-        found = Report.of(Rulebook({name: "replace"}).weigh([Sign(name, "", "0008:01:00")]))
-        reason = Reason(found.headline(), seen=True)
-        assert Reason.parse(f"{reason} : Not responding") == reason
+        found = HealthReport.of(Rulebook({name: "replace"}).weigh([Symptom(name, "", "0008:01:00")]))
+        reason = DrainReason(found.headline(), seen=True)
+        assert DrainReason.parse(f"{reason} : Not responding") == reason
         assert (reason.rule, reason.remedy, found.shared) == (name, "replace", rule.shared)
 
 
@@ -149,10 +150,7 @@ def test_every_rule_gives_a_reason_that_is_known_again():
     ],
 )
 def test_the_way_back(record, passing_for, returns, action):
-    assert (
-        own_node.when_not_faulty(record, passing_for, History(returns=returns), SETTINGS, NOW).action
-        == action
-    )
+    assert own_node.when_not_faulty(record, passing_for, returns, SETTINGS, NOW).action == action
 
 
 def downs(records, dead=(), parts=(R1[:4], R2[:4]), state="running", others=(), **claims):

@@ -26,7 +26,7 @@ class Rule(NamedTuple):
     may_clear: bool = False  # a fault only if it lasts
 
 
-class Sign(NamedTuple):
+class Symptom(NamedTuple):
     """Something that a check saw."""
 
     rule: str
@@ -34,7 +34,7 @@ class Sign(NamedTuple):
     gpu: str = ""  # its PCI address, or its index where the source has no address
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     rule: str
     severity: Severity
     gpu: str
@@ -48,7 +48,7 @@ class Finding(NamedTuple):
         gpu, remedy = self.gpu and f"GPU {self.gpu}: ", self.remedy and f"; {self.remedy}"
         return f"{gpu}{self.meaning} ({self.rule}){remedy}"
 
-    def in_doubt(self, why: str) -> Finding:
+    def in_doubt(self, why: str) -> Diagnosis:
         return self._replace(severity="unknown", remedy="", evidence=f"{self.evidence} ({why})")
 
 
@@ -131,7 +131,7 @@ class Rulebook:
     def __getitem__(self, name: str) -> Rule:
         return self.rules.get(name) or self.rules["xid-unknown"]
 
-    def weigh(self, signs: Iterable[Sign]) -> list[Finding]:
+    def weigh(self, signs: Iterable[Symptom]) -> list[Diagnosis]:
         findings = []
         for sign in dict.fromkeys(signs):
             rule = self[sign.rule]
@@ -140,7 +140,7 @@ class Rulebook:
                 remedy = rule.action if severity == "fault" else ""
                 evidence = _printable(sign.evidence)
                 findings.append(
-                    Finding(sign.rule, severity, sign.gpu, rule.meaning, evidence, remedy, rule.shared)
+                    Diagnosis(sign.rule, severity, sign.gpu, rule.meaning, evidence, remedy, rule.shared)
                 )
         return findings
 
@@ -149,11 +149,11 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in " ".join(text.split())[:_LONGEST_EVIDENCE])
 
 
-class Report(NamedTuple):
-    findings: tuple[Finding, ...]  # the worst first
+class HealthReport(NamedTuple):
+    findings: tuple[Diagnosis, ...]  # the worst first
 
     @classmethod
-    def of(cls, findings: Iterable[Finding]) -> Report:
+    def of(cls, findings: Iterable[Diagnosis]) -> HealthReport:
         severities, remedies = ("fault", "unknown", "warning", "note"), (*reversed(REMEDIES), "")
         return cls(
             tuple(sorted(findings, key=lambda f: (severities.index(f.severity), remedies.index(f.remedy))))
@@ -165,7 +165,7 @@ class Report(NamedTuple):
         return "faulty" if worst == "fault" else "unknown" if worst == "unknown" else "healthy"
 
     @property
-    def faults(self) -> list[Finding]:
+    def faults(self) -> list[Diagnosis]:
         return [finding for finding in self.findings if finding.severity == "fault"]
 
     @property
@@ -174,7 +174,7 @@ class Report(NamedTuple):
         return bool(self.faults) and self.cause.shared
 
     @property
-    def cause(self) -> Finding:
+    def cause(self) -> Diagnosis:
         """The finding that best explains a verdict other than healthy."""
         # A lost switch also makes the driver ask for a reset, and a lost GPU also takes its links down.
         causes = [f for f in self.faults if not f.rule.startswith("recovery-")] or self.faults

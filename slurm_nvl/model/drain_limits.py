@@ -1,0 +1,23 @@
+"""The keys of the `health` section that say when nodes leave service and return to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DrainLimits:
+    rack_wait_seconds: float = 1.0  # for the rest of the rack to report the same fabric fault
+    return_seconds: float = 60.0  # how long a repaired node must pass
+    max_returns: int = 2  # by itself, before it stays out
+    returns_days: float = 7.0  # without a fault, after which returns are counted anew
+
+    # Limits on a storm
+    max_drains_per_rack: int = 4
+    max_drains_per_cluster: int = 32
+    max_rack_faults: int = 2
+    storm_hours: float = 24.0
+
+    @property
+    def claim_seconds(self) -> float:
+        return max(self.rack_wait_seconds, 1.0)  # Slurm dates a reason to the second
