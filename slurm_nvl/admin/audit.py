@@ -14,11 +14,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 
+from slurm_nvl import event_log
 from slurm_nvl.errors import NvlError
-from slurm_nvl.model.events import Event, parse_events
+from slurm_nvl.model.events import Event
 
 LOG_NAME = "audit.jsonl"  # in defrag.state_dir
 
@@ -26,21 +26,11 @@ LOG_NAME = "audit.jsonl"  # in defrag.state_dir
 def append(state_dir: str, event: Event) -> None:
     path = os.path.join(state_dir, LOG_NAME)
     try:
-        with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "ab") as log:
-            size = os.fstat(log.fileno()).st_size
-            torn = size > 0 and os.pread(log.fileno(), 1, size - 1) != b"\n"
-            log.write(b"\n" * torn + json.dumps(event.to_dict()).encode() + b"\n")
+        event_log.append(path, event)
     except OSError as error:
         raise NvlError(f"cannot write the audit log {path}: {error.strerror}.") from None
 
 
 def read(state_dir: str) -> list[Event]:
     """The whole log; empty if defrag has never run."""
-    path = os.path.join(state_dir, LOG_NAME)
-    try:
-        with open(path, errors="replace") as log:
-            return list(parse_events(log))
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise NvlError(f"cannot read the audit log {path}: {error.strerror}.") from None
+    return event_log.read(os.path.join(state_dir, LOG_NAME))

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from slurm_nvl.errors import NvlError
+from slurm_nvl.model import stored
 from slurm_nvl.slurm.steps import Part
-
-FORMAT_VERSION = 1
 
 Phase = Literal["starting", "running", "requeued", "ended"]
 
 
 @dataclass(frozen=True)
-class Slice:
+class Slice(stored.Record):
     rack: str
     job: int  # the component or the follower job that holds the nodes, or that waits for them
     het_group: int | None  # None in a job that is not heterogeneous
@@ -34,7 +31,7 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class RunState:
+class RunState(stored.Record):
     job: int
     token: str  # the submission's
     incarnation: int  # how often Slurm has requeued the job
@@ -102,15 +99,11 @@ class RunState:
         ]
 
     def to_json(self) -> str:
-        return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
+        return stored.dump(self)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> RunState:
-        values = json.loads(text)
-        if (version := values.pop("version")) > FORMAT_VERSION:
-            raise NvlError(f"this run was started by a newer nvl (format {version}).\nUpgrade nvl.")
-        values["slices"] = [Slice(**with_tuples(part)) for part in values["slices"]]
-        return cls(**with_tuples(values))
+        return stored.load(cls, text, "this run's state")
 
 
 def with_tuples(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,18 +7,17 @@ queued job does not change when the user edits the script or the admin edits the
 from __future__ import annotations
 
 import base64
-import json
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model import stored
 from slurm_nvl.model.slices import SlicePlan
 
 Recovery = Literal["restart", "hot", "off"]
 
-FORMAT_VERSION = 1
 DEFAULT_STATE_DIR = "~/.local/state/nvl"
 DEFAULT_VERDICT_FILE = "/run/nvl/verdict.json"
 DRAIN_PREFIX = "nvl:"  # a drain whose reason starts like this reports a fault
@@ -48,7 +47,7 @@ class RunSettings:
 
 
 @dataclass(frozen=True)
-class RunSpec:
+class RunSpec(stored.Record):
     plan: SlicePlan
     script: bytes
     token: str  # random: tells this submission from an older job that had the same id
@@ -75,23 +74,11 @@ class RunSpec:
         return "B" in self.signal.rpartition(":")[0].upper()
 
     def to_json(self) -> str:
-        values = asdict(self) | {"script": base64.b64encode(self.script).decode()}
-        return json.dumps({"version": FORMAT_VERSION, **values})
+        return stored.dump(self)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> RunSpec:
-        values: dict[str, Any] = json.loads(text)
-        if (version := values.pop("version")) > FORMAT_VERSION:
-            raise NvlError(f"this job was submitted by a newer nvl (format {version}).\nUpgrade nvl.")
-        settings = values["settings"]
-        values.update(
-            plan=SlicePlan(**values["plan"]),
-            script=base64.b64decode(values["script"]),
-            arguments=tuple(values["arguments"]),
-            slice_options=tuple(values["slice_options"]),
-            settings=RunSettings(**settings | {"notify_command": tuple(settings.get("notify_command", ()))}),
-        )
-        return cls(**values)
+        return stored.load(cls, text, "this job's spec", "Submit the job again.")
 
 
 def batch_script(spec: RunSpec, runtime: Sequence[str]) -> str:

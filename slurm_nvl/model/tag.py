@@ -9,7 +9,7 @@ A job's owner can write anything here, so a tag is only ever a claim about that 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from slurm_nvl.model import hostlist
@@ -35,33 +35,38 @@ class JobTag:
     follows: int = 0  # in a follower job, the id of the run whose slice it carries
     released: tuple[str, ...] = ()  # swapped out and idle: the run no longer needs them
     silent: tuple[str, ...] = ()  # stopped answering: the run believes that they crashed
+    unknown: tuple[str, ...] = field(default=(), compare=False, repr=False)  # a later release's words
 
     def attach(self, comment: str) -> str:
         """`comment` with this tag in the place of any older one."""
         words = ["nvl:1"]
-        for field in fields(self):
-            value = getattr(self, field.name)
+        for key in _DEFAULTS:
+            value = getattr(self, key)
             if value is True:
-                words.append(field.name)
+                words.append(key)
             elif value:
-                words.append(
-                    f"{field.name}={hostlist.compress(value) if isinstance(value, tuple) else value}"
-                )
+                words.append(f"{key}={hostlist.compress(value) if isinstance(value, tuple) else value}")
+        words += self.unknown
         own_words = split_comment(comment)[0]
         return f"{own_words}{' ' * bool(own_words)}[{' '.join(words)}]"
 
 
+_DEFAULTS = {each.name: each.default for each in fields(JobTag) if each.name != "unknown"}
+
+
 def split_comment(comment: str) -> tuple[str, JobTag | None]:
-    """The user's own words, and the tag. Keys that are unknown or garbled are passed over."""
+    """The user's own words, and the tag. Unknown keys are kept; a garbled value is passed over."""
     match = _TAG.search(comment)
     if not match:
         return comment, None
-    defaults = {field.name: field.default for field in fields(JobTag)}
     values: dict[str, Any] = {}
+    unknown = []
     for word in match[1].split():
         key, _, text = word.partition("=")
-        default = defaults.get(key)
-        if isinstance(default, bool):
+        default = _DEFAULTS.get(key)
+        if default is None:
+            unknown.append(word)
+        elif isinstance(default, bool):
             values[key] = not text
         elif isinstance(default, int) and _NUMBER.fullmatch(text):
             values[key] = int(text)
@@ -72,4 +77,4 @@ def split_comment(comment: str) -> tuple[str, JobTag | None]:
                 values[key] = tuple(hostlist.expand(text, _MAX_REPORTED_HOSTS))
             except hostlist.HostListError:
                 continue
-    return comment[: match.start()], JobTag(**values)
+    return comment[: match.start()], JobTag(**values, unknown=tuple(unknown))

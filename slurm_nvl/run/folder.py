@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import pwd
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from slurm_nvl import event_log
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
-from slurm_nvl.model.events import LOG_NAME, Event, parse_events
+from slurm_nvl.model import stored
+from slurm_nvl.model.events import LOG_NAME, Event
 from slurm_nvl.model.run_state import RunState
 
 RUN_VARIABLE = "NVL_RUN"
@@ -21,7 +22,7 @@ _ONE_WORLD = "one-world"
 
 
 @dataclass(frozen=True)
-class Context:
+class Context(stored.Record):
     """The batch step as Slurm set it up, so that any node can stand in for it."""
 
     job: int
@@ -36,7 +37,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Claim:
+class Claim(stored.Record):
     """The title of supervisor. The claim with the highest epoch holds it."""
 
     epoch: int
@@ -71,10 +72,10 @@ class RunFolder:
         return os.path.join(self.path, name)
 
     def context(self) -> Context:
-        return Context(**json.loads(self._read("context.json")))
+        return stored.load(Context, self._read("context.json"), self.file("context.json"))
 
     def save_context(self, context: Context) -> None:
-        write_atomically(self.file("context.json"), json.dumps(asdict(context)), 0o600)
+        write_atomically(self.file("context.json"), stored.dump(context, versioned=False), 0o600)
 
     def state(self) -> RunState:
         return RunState.from_json(self._read("state.json"))
@@ -87,18 +88,16 @@ class RunFolder:
         write_atomically(self.file("state.json"), state.to_json())
 
     def events(self) -> list[Event]:
-        if not os.path.exists(self.file(LOG_NAME)):
-            return []
-        return list(parse_events(self._read(LOG_NAME).decode(errors="replace").split("\n")))
+        self._refresh()
+        return event_log.read(self.file(LOG_NAME))
 
     def record(self, context: Context, kind: str, message: str, **details: Any) -> Event:
         """Add an event to the log, and say it in one line of the job's output."""
         message = " ".join(message.split())
         event = Event(time.time(), context.job, kind, message, details)
         # A full disk must not stop a recovery.
-        with contextlib.suppress(OSError), open(self.file(LOG_NAME), "ab+") as log:
-            torn = log.tell() and os.pread(log.fileno(), 1, log.tell() - 1) != b"\n"
-            log.write(b"\n" * bool(torn) + json.dumps(event.to_dict()).encode() + b"\n")
+        with contextlib.suppress(OSError):
+            event_log.append(self.file(LOG_NAME), event)
         with contextlib.suppress(OSError), open(context.stderr, "a", errors="replace") as output:
             output.write(f"nvl: {time.strftime('%F %T')} {message}\n")
         return event
@@ -109,12 +108,13 @@ class RunFolder:
 
     def newest_claim(self) -> Claim | None:
         epoch = self.newest_epoch()
-        return Claim(**json.loads(self._read(f"{_CLAIM}{epoch}"))) if epoch else None
+        name = f"{_CLAIM}{epoch}"
+        return stored.load(Claim, self._read(name), self.file(name)) if epoch else None
 
     def stake(self, claim: Claim) -> bool:
         """Take the title. Of several that try for one epoch, one wins: link() is atomic on NFS too."""
         draft = self.file(f".claim.{claim.node}.{os.getpid()}")
-        write_atomically(draft, json.dumps(asdict(claim)))
+        write_atomically(draft, stored.dump(claim, versioned=False))
         try:
             os.link(draft, self.file(f"{_CLAIM}{claim.epoch}"))
         except FileExistsError:

@@ -6,21 +6,19 @@ import contextlib
 import glob
 import os
 import pwd
-import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from slurm_nvl import event_log
 from slurm_nvl.capacity.runs import Recovery, RunRecord, Stay, digest
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import MEGABYTE, decode
-from slurm_nvl.model.events import LOG_NAME, Event, parse_events
+from slurm_nvl.model.events import LOG_NAME
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.settings import load_section
 from slurm_nvl.slurm import accounting, cluster
 from slurm_nvl.slurm.errors import SlurmError
 
 SOURCE = "nvl's run logs"
-_MAX_BYTES = 16 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def read(places: Sequence[str], since: float, now: float) -> RunLogs:
     patterns = _under(places) if places else (f"{root}/{name}/*/{LOG_NAME}" for root in _state_dirs())
     runs, unreadable = [], 0
     for path in sorted({os.path.abspath(path) for pattern in patterns for path in glob.glob(pattern)}):
-        events = _events(path)
+        events = event_log.read_foreign(path)
         if events is None:
             unreadable += 1
         elif events:
@@ -73,15 +71,3 @@ def _state_dirs() -> set[str]:
         return {pattern}
     homes = {os.path.expanduser("~"), *(user.pw_dir for user in pwd.getpwall())}
     return {glob.escape(home) + pattern[1:] for home in homes}
-
-
-def _events(path: str) -> list[Event] | None:
-    """Root may be the reader, so nothing but a plain file of a sane size is read."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log:
-            about = os.fstat(log.fileno())
-            if stat.S_ISREG(about.st_mode) and about.st_size <= _MAX_BYTES:
-                return list(parse_events(decode(log.read(_MAX_BYTES)).split("\n")))
-    except (OSError, RecursionError, OverflowError, AttributeError):
-        pass
-    return None

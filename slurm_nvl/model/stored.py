@@ -1,0 +1,111 @@
+"""Dataclasses as stored JSON.
+
+A run keeps its code for months, so one file meets readers and writers of several releases. Keys may be
+added within a version: a reader gives a missing key its default, and writes back the keys that it does not
+know. `version` rises only for a change that an older reader must not pass over.
+"""
+
+from __future__ import annotations
+
+import binascii
+import functools
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from slurm_nvl.errors import NvlError
+
+VERSION = 1
+_NUMBERS = {int, float, bool}
+_SCALARS: dict[object, set[type]] = {str: {str}, **dict.fromkeys(_NUMBERS, _NUMBERS)}
+
+
+@dataclass(frozen=True)
+class Record:
+    """A frozen value that is stored. A mutable one declares the same field for itself."""
+
+    # Under a field's own name lie the unknown keys of a nested value that has no such place.
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
+
+
+T = TypeVar("T")
+
+
+def load(shape: type[T], text: str | bytes, what: str, way_out: str = "") -> T:
+    """The dataclass that `text` holds. A refusal calls it `what`, and offers `way_out` if it is damaged."""
+    try:
+        values = json.loads(text)
+        if (version := values.pop("version", VERSION)) > VERSION:
+            raise NvlError(f"{what} is of a newer format ({version}).\nUpgrade nvl.")
+        record: T = _build(shape, values)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise NvlError(f"{what} is {'damaged' if text else 'empty'}.\n{way_out}".strip()) from None
+    return record
+
+
+def dump(record: object, versioned: bool = True) -> str:
+    """A format that was released without `version` stays so: its first readers refuse any other key."""
+    values = _plain(record)
+    return json.dumps({"version": VERSION, **values} if versioned else values, default=_plain)
+
+
+@functools.cache
+def _field_types(shape: Any) -> dict[str, Any]:
+    return {name: hint for name, hint in get_type_hints(shape).items() if name != "unknown"}
+
+
+def _build(hint: Any, value: Any) -> Any:
+    """A value from JSON as the type that `hint` names. Raises TypeError or ValueError if it is not one."""
+    kind, inner = get_origin(hint) or hint, get_args(hint)
+    if kind is Any:
+        return value
+    if kind is UnionType and inner[1:] == (NoneType,):
+        return None if value is None else _build(inner[0], value)
+    if kind is Literal:  # a later release may know more words
+        return _build(str, value)
+    if kind is bytes:
+        return binascii.a2b_base64(value)
+    if kind is dict:
+        return dict(zip(value.keys(), _build_each(inner[1], list(value.values())), strict=True))
+    if is_dataclass(kind):
+        return _build_record(kind, value)
+    if type(value) in _SCALARS.get(kind, ()):
+        return value
+    if isinstance(value, list) and kind in (list, tuple):
+        if kind is list or inner[-1] is ...:
+            return kind(_build_each(inner[0], value))
+        return tuple(_build(*pair) for pair in zip(inner, value, strict=True))
+    raise TypeError(hint)
+
+
+def _build_each(hint: Any, values: list[Any]) -> list[Any]:
+    if set(map(type, values)) <= _SCALARS.get(hint, set()):  # every step reads thousands of node names
+        return values
+    return [_build(hint, value) for value in values]
+
+
+def _build_record(shape: Any, values: dict[str, Any]) -> Any:
+    hints = _field_types(shape)
+    known = {key: _build(hints[key], value) for key, value in values.items() if key in hints}
+    if "unknown" not in shape.__dataclass_fields__:
+        return shape(**known)
+    unknown = _unknown_to(shape, values)
+    for key, inner in known.items():
+        if is_dataclass(inner) and not hasattr(inner, "unknown"):
+            unknown[key] = _unknown_to(type(inner), values[key])
+    return shape(**known, unknown=unknown)
+
+
+def _unknown_to(shape: Any, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in _field_types(shape)}
+
+
+def _plain(value: Any) -> Any:
+    """What json cannot write by itself, one level deep."""
+    if isinstance(value, bytes):
+        return binascii.b2a_base64(value, newline=False).decode()
+    values = {each.name: getattr(value, each.name) for each in fields(value)}
+    for key, kept in values.pop("unknown", {}).items():
+        values[key] = _plain(values[key]) | kept if key in values else kept
+    return values
