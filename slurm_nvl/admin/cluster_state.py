@@ -4,56 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.model.jobs import Reservation
-from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.racks import Rack
+from slurm_nvl.model import pending_reasons
+from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
+from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.signals import directive
-from slurm_nvl.policy.defrag.jobs import WholeJob, gather
-from slurm_nvl.slurm import cluster, policy, reasons, topology
+from slurm_nvl.model.whole_jobs import WholeJob, gather
+from slurm_nvl.slurm import cluster, policy, topology
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
-from slurm_nvl.slurm.policy import PartitionRules, QosRules, Quota
 
 _MOST_SCRIPTS = 10  # read in one pass
 
 
-@dataclass(frozen=True)
-class Look:
-    """What changes from second to second."""
-
-    now: float
-    jobs: Mapping[str, WholeJob]
-    nodes: Mapping[str, Node]
-    reservations: Sequence[Reservation] = ()
-
-
-@dataclass(frozen=True)
-class Reading:
-    look: Look
-    racks: Sequence[Rack]
-    partitions: Mapping[str, PartitionRules]
-    nested: bool = False  # racks form larger blocks, which bind a job that has no segments
-    fifo: bool = False  # under priority/basic, a priority is only a place in the line
-    exempt_seconds: float = 0  # PreemptExemptTime
-    qos: Mapping[str, QosRules] | None = field(default_factory=dict)  # None if slurmdbd does not answer
-    free_licenses: Mapping[str, int] = field(default_factory=dict)
-    quotas: Sequence[Quota] = ()
-    segments: Mapping[int, int] = field(default_factory=dict)  # by job, from its script
-
-
-def look(slurm: SlurmClient, ended: bool = False) -> Look:
+def look(slurm: SlurmClient, ended: bool = False) -> ClusterState:
     with ThreadPoolExecutor() as pool:
         nodes, reservations = pool.submit(slurm.nodes), pool.submit(slurm.reservations)
         jobs = gather(slurm.jobs(ended=ended))
-        return Look(time.time(), jobs, nodes.result(), reservations.result())
+        return ClusterState(time.time(), jobs, nodes.result(), reservations.result())
 
 
-def read(slurm: SlurmClient, ended: bool = False) -> Reading:
+def read(slurm: SlurmClient, ended: bool = False) -> SchedulerState:
     with ThreadPoolExecutor() as pool:
         settings, rules, blocks = (
             pool.submit(cluster.config),
@@ -66,10 +40,12 @@ def read(slurm: SlurmClient, ended: bool = False) -> Reading:
         raise NvlError(
             "Slurm knows no racks: it has no block topology.\nMake one with `nvl topology generate`."
         )
-    waiting = [job for job in seen.jobs.values() if job.pending and not reasons.waits_for(job.head.reason)]
+    waiting = [
+        job for job in seen.jobs.values() if job.pending and not pending_reasons.waits_for(job.head.reason)
+    ]
     accounting = bool(waiting) and "slurmdbd" in config.get("AccountingStorageType", "")
     limited = "limits" in config.get("AccountingStorageEnforce", "") and any(job.parts[1:] for job in waiting)
-    return Reading(
+    return SchedulerState(
         seen,
         racks,
         partitions,

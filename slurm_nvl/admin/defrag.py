@@ -10,11 +10,12 @@ from typing import NoReturn
 from slurm_nvl.admin import cluster_state, journal
 from slurm_nvl.admin.defrag_executor import Executor
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.cluster_state import SchedulerState
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.signals import Signal, parse_signal
+from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.policy.defrag import snapshot as survey
 from slurm_nvl.policy.defrag import steps, words
-from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.planner import plan
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.slurm.client import SlurmClient
@@ -46,18 +47,18 @@ class Daemon:
     def _start_plans(self) -> None:
         executor, settings = self.executor, self.settings
         seen = cluster_state.read(self.slurm)
-        executor.journal.forget_all_but(seen.look.jobs, seen.look.now)
+        executor.journal.forget_all_but(seen.cluster.jobs, seen.cluster.now)
         if not settings.observe_only:
-            executor.sweep(seen.look)
-        if not journal.is_paused(settings.state_dir) and survey.may_have_work(seen.look):
+            executor.sweep(seen.cluster)
+        if not journal.is_paused(settings.state_dir) and survey.may_have_work(seen.cluster):
             self._adopt_plans(seen)
         executor.save()
 
-    def _adopt_plans(self, seen: cluster_state.Reading) -> None:
+    def _adopt_plans(self, seen: SchedulerState) -> None:
         executor, settings, memory = self.executor, self.settings, self.executor.journal
         snapshot = survey.snapshot(seen, memory, settings)
-        jobs = {job.id: job for job in seen.look.jobs.values()}
-        for chosen in plan(snapshot, settings).plans:
+        jobs = {job.id: job for job in seen.cluster.jobs.values()}
+        for chosen in plan(snapshot, settings, time.monotonic).plans:
             ref, victims = jobs[chosen.job].ref, list(chosen.victims)
             details = {key: value for key, value in chosen.to_dict().items() if key != "job"}
             if not settings.observe_only:

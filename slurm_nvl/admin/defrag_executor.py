@@ -9,15 +9,15 @@ from typing import Any
 
 from slurm_nvl import notify
 from slurm_nvl.admin import audit, journal
-from slurm_nvl.admin.cluster_state import Look
-from slurm_nvl.admin.journal import Operation, Stage, Victim
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.cluster_state import ClusterState
 from slurm_nvl.model.events import Event
+from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.policy.defrag import steps, words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX, RESERVATION_PREFIX, reservation_name
-from slurm_nvl.policy.defrag.jobs import WholeJob
+from slurm_nvl.policy.defrag.operations import Operation, Stage, Victim
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.policy.defrag.steps import Step
+from slurm_nvl.policy.defrag.steps import VictimAction
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
@@ -39,7 +39,7 @@ class Executor:
         journal.save(self.settings.state_dir, self.journal)
         self._saves += 1
 
-    def advance(self, look: Look, halt: str = "") -> bool:
+    def advance(self, cluster: ClusterState, halt: str = "") -> bool:
         """One round; true if anything moved. `halt` is a reason to disturb no further job."""
         before = self._saves
         victims = [v for op in self.journal.operations for v in op.victims if v.stage != "done"]
@@ -47,54 +47,54 @@ class Executor:
         for operation in list(self.journal.operations):
             unfinished = operation.hold_seconds is not None or any(v.running for v in operation.victims)
             if not operation.outcome:
-                over = steps.why_over(operation, look, leaving, self.settings) or halt * unfinished
+                over = steps.why_over(operation, cluster, leaving, self.settings) or halt * unfinished
                 if over:
-                    self._end(operation, over, look.now)
+                    self._end(operation, over, cluster.now)
             try:
-                self._serve(operation, look)
+                self._serve(operation, cluster)
             except SlurmDownError:
                 raise
             except SlurmError as error:
                 self._refused(operation.job, error)
-                self._end(operation, "could not be served", look.now, back_off=True)
-            self._wind_up(operation, look)
+                self._end(operation, "could not be served", cluster.now, back_off=True)
+            self._wind_up(operation, cluster)
         return self._saves > before
 
-    def sweep(self, look: Look) -> None:
+    def sweep(self, cluster: ClusterState) -> None:
         """Remove reservations that no journal accounts for. One whose job waits may be another host's."""
         known = {reservation_name(operation.ref) for operation in self.journal.operations}
         for name in {
-            each.name for each in look.reservations if each.name.startswith(RESERVATION_PREFIX)
+            each.name for each in cluster.reservations if each.name.startswith(RESERVATION_PREFIX)
         } - known:
-            job = look.jobs.get(name.removeprefix(RESERVATION_PREFIX))
+            job = cluster.jobs.get(name.removeprefix(RESERVATION_PREFIX))
             if not (job and job.pending):
-                self._release(job.id if job else 0, name, look)
+                self._release(job.id if job else 0, name, cluster)
 
-    def _serve(self, operation: Operation, look: Look) -> None:
+    def _serve(self, operation: Operation, cluster: ClusterState) -> None:
         name = reservation_name(operation.ref)
         wanted = not operation.outcome
         if wanted and not operation.reserved:
-            if not steps.awaits_scheduler(operation, look):
-                self._reserve(operation, look)
+            if not steps.awaits_scheduler(operation, cluster):
+                self._reserve(operation, cluster)
             return  # look again: a job may have slipped in
-        if wanted and not operation.bound and (steps.may_bind(operation, look) or not operation.admitted):
+        if wanted and not operation.bound and (steps.may_bind(operation, cluster) or not operation.admitted):
             self.slurm.bind(operation.ref, name)
-            operation.admitted, operation.bound = True, steps.may_bind(operation, look)
+            operation.admitted, operation.bound = True, steps.may_bind(operation, cluster)
             if not operation.bound:  # only a trial, so that nobody moves for a job that is then refused
                 self.slurm.bind(operation.ref, "")
             self.save()
         for victim in operation.victims:
-            job = steps.find(look, victim.ref, victim.user)
-            step = steps.victim_step(victim, job, look.now, wanted, self.settings.start_seconds)
-            if step is Step.LET_GO:
+            job = steps.find(cluster, victim.ref, victim.user)
+            step = steps.victim_step(victim, job, cluster.now, wanted, self.settings.start_seconds)
+            if step is VictimAction.LET_GO:
                 self._reach(victim, "done")
             elif step and job:
                 self._take(step, operation, victim, job)
 
-    def _reserve(self, operation: Operation, look: Look) -> None:
+    def _reserve(self, operation: Operation, cluster: ClusterState) -> None:
         name, delay = reservation_name(operation.ref), operation.hold_seconds or 0
-        if not _is_made(operation, look):  # it is, if a kill came right after
-            seconds = max(operation.deadline - look.now - delay, 1)
+        if not _is_made(operation, cluster):  # it is, if a kill came right after
+            seconds = max(operation.deadline - cluster.now - delay, 1)
             self.slurm.reserve(name, operation.nodes, operation.user, delay, seconds)
         nodes = hostlist.compress(operation.nodes)
         self.record(
@@ -107,14 +107,14 @@ class Executor:
         operation.reserved = True
         self.save()
 
-    def _take(self, step: Step, operation: Operation, victim: Victim, job: WholeJob) -> None:
-        if step is Step.WARN:
+    def _take(self, step: VictimAction, operation: Operation, victim: Victim, job: WholeJob) -> None:
+        if step is VictimAction.WARN:
             self._warn(operation, victim, job)
-        elif step is Step.EVICT:
+        elif step is VictimAction.EVICT:
             victim.followers = [follower.ref for follower in job.followers]
             self._reach(victim, "evicting")
             (self.slurm.requeue if job.head.batch else self.slurm.cancel)(victim.ref)
-        elif step is Step.REVIVE:
+        elif step is VictimAction.REVIVE:
             self._reach(victim, "evicting")
             try:
                 self.slurm.requeue(victim.ref, even_if_ended=True)
@@ -122,7 +122,7 @@ class Executor:
                 if not isinstance(error, SlurmDownError):
                     self._reach(victim, "done")
                 raise
-        elif step is Step.RECORD:
+        elif step is VictimAction.RECORD:
             self._record_eviction(operation, victim, job)
         else:
             with self._optional(operation.job):
@@ -201,24 +201,24 @@ class Executor:
         )
         self.save()
 
-    def _wind_up(self, operation: Operation, look: Look) -> None:
+    def _wind_up(self, operation: Operation, cluster: ClusterState) -> None:
         """A reservation that Slurm will not remove is left to `sweep`."""
         if operation.outcome and not operation.released:
             name = reservation_name(operation.ref)
-            if operation.reserved or _is_made(operation, look):
-                self._release(operation.job, name, look, operation.ref)
+            if operation.reserved or _is_made(operation, cluster):
+                self._release(operation.job, name, cluster, operation.ref)
             operation.released = True
             self.save()
         if operation.released and all(victim.stage == "done" for victim in operation.victims):
             self.journal.operations.remove(operation)
             self.save()
 
-    def _release(self, job_id: int, name: str, look: Look, *served: str) -> None:
-        if all(reservation.name != name for reservation in look.reservations):
+    def _release(self, job_id: int, name: str, cluster: ClusterState, *served: str) -> None:
+        if all(reservation.name != name for reservation in cluster.reservations):
             return
         # The owner's other jobs can name it too, and would keep it alive.
         inside = [
-            ref for ref, job in look.jobs.items() if any(part.reservation == name for part in job.parts)
+            ref for ref, job in cluster.jobs.items() if any(part.reservation == name for part in job.parts)
         ]
         for ref in dict.fromkeys([*served, *inside]):
             with _unless_refused():  # it has ended
@@ -241,9 +241,11 @@ class Executor:
         self.record(job_id, "error", str(error))
 
 
-def _is_made(operation: Operation, look: Look) -> bool:
+def _is_made(operation: Operation, cluster: ClusterState) -> bool:
     name, nodes = reservation_name(operation.ref), set(operation.nodes)
-    return any(each.name == name and set(hostlist.expand(each.nodes)) == nodes for each in look.reservations)
+    return any(
+        each.name == name and set(hostlist.expand(each.nodes)) == nodes for each in cluster.reservations
+    )
 
 
 def _purpose(operation: Operation) -> str:

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from slurm_nvl.admin import audit
+from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.capacity import estimate
 from slurm_nvl.capacity.advice import Advice, Question, advise
 from slurm_nvl.capacity.inputs import evidence, logs, outages
@@ -21,7 +22,6 @@ from slurm_nvl.capacity.site import CapacitySettings
 from slurm_nvl.capacity.units import DAY, HOUR, counted
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
-from slurm_nvl.policy.defrag import settings as defrag_settings
 from slurm_nvl.settings import load_section
 
 DEFAULT_DAYS = 90.0
@@ -141,7 +141,7 @@ def _audit(folder: str | None, gaps: list[str]) -> list[Event]:
         if events := audit.read(folder):
             return events
         raise NvlError(f"{folder} holds no {audit.LOG_NAME} with events in it.")
-    state_dir = defrag_settings.load().state_dir
+    state_dir = load_defrag_settings().state_dir
     try:
         return audit.read(state_dir)
     except NvlError as error:

@@ -9,9 +9,10 @@ from dataclasses import replace
 import click
 
 from slurm_nvl.admin import audit, journal
+from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.model.events import Event
-from slurm_nvl.policy.defrag import settings, words
+from slurm_nvl.policy.defrag import words
 
 
 @click.group()
@@ -32,8 +33,8 @@ def plan(path: str | None, as_json: bool) -> None:
 
         state, _, limits = live.observe()
     else:
-        state, limits = snapshot_file.load(path), settings.load()
-    outcome = planner.plan(state, limits)
+        state, limits = snapshot_file.load(path), load_defrag_settings()
+    outcome = planner.plan(state, limits, time.monotonic)
     if as_json:
         print_json(outcome.to_dict())
     else:
@@ -51,7 +52,7 @@ def run(once: bool, observe_only: bool, as_json: bool) -> None:
     from slurm_nvl.admin import defrag as daemon
     from slurm_nvl.slurm.connect import connect
 
-    site = settings.load()
+    site = load_defrag_settings()
     site = replace(site, observe_only=True) if observe_only else site
 
     def report(event: Event) -> None:
@@ -69,14 +70,14 @@ def run(once: bool, observe_only: bool, as_json: bool) -> None:
 @defrag.command()
 def pause() -> None:
     """Disturb no further job until `resume`."""
-    journal.set_paused(settings.load().state_dir, True)
+    journal.set_paused(load_defrag_settings().state_dir, True)
     print("Defrag is paused.")
 
 
 @defrag.command()
 def resume() -> None:
     """Undo `pause`."""
-    journal.set_paused(settings.load().state_dir, False)
+    journal.set_paused(load_defrag_settings().state_dir, False)
     print("Defrag is not paused.")
 
 
@@ -85,7 +86,7 @@ def resume() -> None:
 @json_option
 def log(job: int | None, as_json: bool) -> None:
     """Show the audit log, or its lines on one job."""
-    events = audit.read(settings.load().state_dir)
+    events = audit.read(load_defrag_settings().state_dir)
     events = [event for event in events if job is None or job in (event.job, event.details.get("victim"))]
     if as_json:
         print_json([event.to_dict() for event in events])

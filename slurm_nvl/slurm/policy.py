@@ -5,46 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from math import inf
-from typing import NamedTuple
 
-from slurm_nvl.model.jobs import Job, clock_seconds
+from slurm_nvl.model.jobs import clock_seconds
+from slurm_nvl.model.scheduling_rules import PartitionRules, QosRules, Quota
 from slurm_nvl.slurm.command import run
 
 _FIELD = re.compile(r"(\w+)=(\S*)")
 _LICENSE = re.compile(r"^LicenseName=(\S+).*?\bFree=([0-9]+)", re.MULTILINE)
 _CAP = re.compile(r"(?:^|,)(node|gres/gpu)=([0-9]+)\(([0-9]+)\)")
 _MEMBER = re.compile(r"([^\s=({]+)(?:\([0-9]+\))?=\{[^}]*?MaxTRESP([AU])=(\S*)")
-
-
-class PartitionRules(NamedTuple):
-    nodes: str  # a host list
-    tier: int = 1
-    grace_seconds: float = 0
-    up: bool = True
-    qos: str = ""
-
-
-class QosRules(NamedTuple):
-    grace_seconds: float = 0
-    exempt_seconds: float | None = None  # PreemptExemptTime; None leaves it to slurm.conf
-
-
-class Quota(NamedTuple):
-    """What is left under one limit on running jobs. An empty user, QOS or account list means any."""
-
-    name: str
-    tres: str  # node or gres/gpu
-    left: int
-    user: str = ""
-    qos: str = ""
-    accounts: frozenset[str] = frozenset()
-
-    def covers(self, job: Job, partition_qos: str) -> bool:
-        return (
-            self.user in ("", job.user)
-            and self.qos in ("", job.qos, partition_qos)
-            and (not self.accounts or job.account in self.accounts)
-        )
 
 
 def partitions() -> dict[str, PartitionRules]:

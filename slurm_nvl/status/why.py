@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.snapshot import PendingJob
+from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX
-from slurm_nvl.policy.defrag.jobs import WholeJob
-from slurm_nvl.policy.defrag.occupancy import Floor
+from slurm_nvl.policy.defrag.occupancy import Occupancy
 from slurm_nvl.policy.defrag.plan import Plan, Skip
 from slurm_nvl.policy.defrag.planner import plan
 from slurm_nvl.status.live import Cluster
@@ -49,13 +50,13 @@ def explain(cluster: Cluster, name: str) -> Explanation:
     position = next(at for at, waiting in enumerate(queue) if waiting.id == job.id)
     waiting, ahead = queue[position], sum(not other.waits_for for other in queue[:position])
     limits = replace(cluster.settings, solver_seconds=min(cluster.settings.solver_seconds, _SOLVER_SECONDS))
-    outcome = plan(replace(cluster.snapshot, pending=queue[: position + 1]), limits)
+    outcome = plan(replace(cluster.snapshot, pending=queue[: position + 1]), limits, time.monotonic)
     answers: list[Plan | Skip] = [*outcome.plans, *outcome.skipped]
     answer = next(each for each in answers if each.job == job.id)
     verdict = answer.verdict if isinstance(answer, Skip) else "plan"
     if waiting.waits_for:
         return Explanation(job.id, state, verdict, f"Job {job.ref} {waiting.waits_for}.{history}", {})
-    free = Floor(cluster.snapshot).free_counts(waiting.excluded)
+    free = Occupancy(cluster.snapshot).free_counts(waiting.excluded)
     sentences = [f"Job {job.ref} {_numbers(waiting, free, answer)}.", _remedy(answer)]
     if ahead:
         sentences.append(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ class Defragmenter:
             (pending,),
             spent_gpu_hours=sum(cost for _, cost in self._spent),
         )
-        return next(iter(plan_defrag(snapshot, self._rules.defrag).plans), None)
+        return next(iter(plan_defrag(snapshot, self._rules.defrag, time.monotonic).plans), None)
 
     def _describe(self, run: Run, now: float) -> RunningJob:
         costs = self._rules.costs

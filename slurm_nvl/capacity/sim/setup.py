@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.capacity.inputs import evidence, workload
 from slurm_nvl.capacity.inputs.evidence import Request
 from slurm_nvl.capacity.sim.policies import Rules
@@ -13,7 +14,6 @@ from slurm_nvl.capacity.units import DAY
 from slurm_nvl.errors import UsageError
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES
-from slurm_nvl.policy.defrag import settings as defrag_settings
 from slurm_nvl.settings import load_section
 
 DEFAULT_DAYS = 60.0
@@ -83,7 +83,7 @@ def _rules(site: Site, choices: Choices) -> Rules:
         anchored=choices.anchored,
         move_wait_seconds=load_section("run", RunSettings).move_wait_seconds,
         costs=costs,
-        defrag=defrag_settings.load(),
+        defrag=load_defrag_settings(),
     )
 
 

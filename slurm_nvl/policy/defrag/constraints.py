@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.slurm.policy import PartitionRules
+from slurm_nvl.model.scheduling_rules import PartitionRules
 
 Nodes = frozenset[str]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from slurm_nvl.model import pending_reasons
+from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.constraints import is_plain
-from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.slurm import reasons
 
 RESERVATION_PREFIX = "nvl-defrag-"
 NOTE_PREFIX = "nvl defrag: "  # of what a victim's owner is told
@@ -25,7 +25,7 @@ def other_wait(job: WholeJob, now: float) -> str:
     """What a pending job waits for besides nodes; empty if nothing."""
     for part in job.parts:
         served = part.reservation == reservation_name(job.ref)
-        said = "" if served and part.reason == "Reservation" else reasons.waits_for(part.reason)
+        said = "" if served and part.reason == "Reservation" else pending_reasons.waits_for(part.reason)
         if part.priority == 0:
             return said if "held" in said else "is held"
         if part.dependency:

@@ -12,7 +12,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from slurm_nvl.model.snapshot import PendingJob, Snapshot
-from slurm_nvl.policy.defrag.occupancy import Floor
+from slurm_nvl.policy.defrag.occupancy import Occupancy
 from slurm_nvl.policy.defrag.plan import Limits
 from slurm_nvl.policy.defrag.planner import why_fixed
 from slurm_nvl.policy.defrag.problem import Problem
@@ -28,45 +28,45 @@ class Headroom(NamedTuple):
 
 
 def headroom(snapshot: Snapshot, size: int, limits: Limits) -> Headroom:
-    floor, job = Floor(snapshot), PendingJob(0, (size,), tier=_TOP_RANK)
+    occupancy, job = Occupancy(snapshot), PendingJob(0, (size,), tier=_TOP_RANK)
     movable = {victim.id for victim in snapshot.running if not why_fixed(victim, job, limits)}
-    problem = Problem(floor, job, movable)
-    now = sum(site.free // size for site in problem.sites)
-    ceiling = min(len(floor.free) // size, sum(site.capacity // size for site in problem.sites))
+    problem = Problem(occupancy, job, movable)
+    now = sum(supply.free // size for supply in problem.supplies)
+    ceiling = min(len(occupancy.free) // size, sum(supply.capacity // size for supply in problem.supplies))
     # Moving a job that needs a slice's worth of one rack gains nothing, as a rule.
     small = {each for each in movable if all(piece.size < size for piece in problem.candidate(each).pieces)}
-    trial = _Trial(Problem(floor, job, small), floor)
+    trial = _Trial(Problem(occupancy, job, small), occupancy)
     counts = range(now + 1, min(ceiling, len(trial.places)) + 1)
     after = now + bisect_left(counts, True, key=lambda count: not trial.works(count))
     return Headroom(size, now, after, exact=after == ceiling)
 
 
 class _Trial:
-    def __init__(self, problem: Problem, floor: Floor) -> None:
-        self.problem, self.floor, self.size = problem, floor, problem.job.slices[0]
+    def __init__(self, problem: Problem, occupancy: Occupancy) -> None:
+        self.problem, self.occupancy, self.size = problem, occupancy, problem.job.slices[0]
         self.places = sorted(  # (nodes to clear, rack) of each slice that a rack could hold
-            (max(count * self.size - site.free, 0), rack)
-            for rack, site in enumerate(problem.sites)
-            for count in range(1, site.capacity // self.size + 1)
+            (max(count * self.size - supply.free, 0), rack)
+            for rack, supply in enumerate(problem.supplies)
+            for count in range(1, supply.capacity // self.size + 1)
         )
         self.barred = functools.cache(
-            lambda excluded: [len(excluded.intersection(s.nodes)) for s in problem.sites]
+            lambda excluded: [len(excluded.intersection(s.nodes)) for s in problem.supplies]
         )
 
     def works(self, slices: int) -> bool:
         """Clear the racks that lack the fewest nodes, small jobs first, and see if the victims fit again."""
-        sites, victims = self.problem.sites, set[int]()
+        supplies, victims = self.problem.supplies, set[int]()
         wanted = Counter(rack for _, rack in self.places[:slices])
 
         def gap(rack: int) -> int:
-            freed = sum(nodes for jobs, nodes in sites[rack].held.items() if victims.issuperset(jobs))
-            return sites[rack].free + freed - wanted[rack] * self.size
+            freed = sum(nodes for jobs, nodes in supplies[rack].held.items() if victims.issuperset(jobs))
+            return supplies[rack].free + freed - wanted[rack] * self.size
 
         for rack in wanted:
-            for jobs in sorted(sites[rack].held, key=lambda jobs: len(self.floor.jobs[jobs[0]].nodes)):
+            for jobs in sorted(supplies[rack].held, key=lambda jobs: len(self.occupancy.jobs[jobs[0]].nodes)):
                 if gap(rack) < 0:
                     victims.update(jobs)
-        gaps = [gap(rack) for rack in range(len(sites))]
+        gaps = [gap(rack) for rack in range(len(supplies))]
         pieces = [piece for victim in victims for piece in self.problem.candidate(victim).pieces.elements()]
         for piece in sorted(pieces, key=lambda piece: -piece.size):
             room = zip(gaps, self.barred(piece.excluded), strict=True)

@@ -14,7 +14,7 @@ from math import inf
 import highspy
 import numpy
 
-from slurm_nvl.policy.defrag.problem import Choice, Option, Piece, Problem
+from slurm_nvl.policy.defrag.problem import Choice, Piece, Problem, RackUse
 
 Terms = list[tuple[int, float]]  # (variable, coefficient)
 Kind = tuple[int, ...]  # of a rack: how many of its nodes each of the victims' exclusions covers
@@ -29,7 +29,7 @@ _SETTINGS = {
 _FINISHED = (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kInfeasible)
 
 
-def solve(problem: Problem, options: Sequence[Option], seconds: float) -> tuple[Choice | None, bool]:
+def solve(problem: Problem, options: Sequence[RackUse], seconds: float) -> tuple[Choice | None, bool]:
     """The best choice found among `options`, and whether the solver finished."""
     model = _Model(problem, options)
     values, finished = model.program.minimise(seconds)
@@ -86,13 +86,13 @@ def _sum(variables: Iterable[int], coefficient: float = 1) -> Terms:
 
 
 class _Model:
-    def __init__(self, problem: Problem, options: Sequence[Option]) -> None:
+    def __init__(self, problem: Problem, options: Sequence[RackUse]) -> None:
         self.problem = problem
         self.program = _Program()
-        self.chosen: dict[int, dict[Option, int]] = defaultdict(dict)  # by rack
+        self.chosen: dict[int, dict[RackUse, int]] = defaultdict(dict)  # by rack
         for option in options:
             self.chosen[option.rack][option] = self.program.variable()
-        candidates = {job for rack in self.chosen for jobs in problem.sites[rack].held for job in jobs}
+        candidates = {job for rack in self.chosen for jobs in problem.supplies[rack].held for job in jobs}
         self.moved = {job: self.program.variable(problem.candidate(job).weight) for job in sorted(candidates)}
         self.all_moved: dict[tuple[int, ...], int] = {(job,): moved for job, moved in self.moved.items()}
         self.demand: dict[Piece, Terms] = defaultdict(list)
@@ -110,7 +110,7 @@ class _Model:
         for rack in self.chosen:
             self._clear(rack)
         touched = set(self.chosen).union(*(self._only_from_chosen_racks(job) for job in self.moved))
-        for rack in range(len(problem.sites)):
+        for rack in range(len(problem.supplies)):
             self._measure_gap(rack, rack in touched)
         self._land_every_piece()
 
@@ -122,17 +122,17 @@ class _Model:
             )
 
     def _clear(self, rack: int) -> None:
-        site, options = self.problem.sites[rack], self.chosen[rack]
+        supply, options = self.problem.supplies[rack], self.chosen[rack]
         self.program.require(_sum(options.values()), at_most=1)
-        missing = {used: max(option.nodes - site.usable_free, 0) for option, used in options.items()}
-        freed = [(self._freed(jobs), count) for jobs, count in site.usable_held.items()]
+        missing = {used: max(option.nodes - supply.usable_free, 0) for option, used in options.items()}
+        freed = [(self._freed(jobs), count) for jobs, count in supply.usable_held.items()]
         most = max(missing.values())
         self.program.require(
             [(gone, min(count, most)) for gone, count in freed] + [(used, -n) for used, n in missing.items()],
             0,
         )
         # Implied for whole numbers, but it spares the solver the discovery: some victims cannot be avoided.
-        capacity = site.capacity
+        capacity = supply.capacity
         for gone, count in freed:
             if forcing := [used for option, used in options.items() if capacity - count < option.nodes]:
                 self.program.require([(gone, 1), *_sum(forcing, -1)], 0)
@@ -150,24 +150,24 @@ class _Model:
         homes = [
             used
             for rack in racks & self.chosen.keys()
-            if any(job in jobs for jobs in self.problem.sites[rack].held)
+            if any(job in jobs for jobs in self.problem.supplies[rack].held)
             for used in self.chosen[rack].values()
         ]
         self.program.require([*_sum(homes), (self.moved[job], -1)], 0)
         return racks
 
     def _measure_gap(self, rack: int, touched: bool) -> None:
-        site = self.problem.sites[rack]
-        gaps = self.gaps[tuple(len(excluded.intersection(site.nodes)) for excluded in self.exclusions)]
+        supply = self.problem.supplies[rack]
+        gaps = self.gaps[tuple(len(excluded.intersection(supply.nodes)) for excluded in self.exclusions)]
         if not touched:
-            gaps[site.free].append((rack, None))
+            gaps[supply.free].append((rack, None))
             return
         options = self.chosen.get(rack, {})
-        held = {jobs: n for jobs, n in site.held.items() if all(job in self.moved for job in jobs)}
+        held = {jobs: n for jobs, n in supply.held.items() if all(job in self.moved for job in jobs)}
         spanning = [jobs for jobs in held if len(self.problem.candidate(jobs[0]).racks) > 1]
-        most_if_chosen = max((len(site.nodes) - option.nodes for option in options), default=0)
-        most_otherwise = site.free + sum(held[jobs] for jobs in spanning)
-        sizes = {*range(1, most_if_chosen + 1), *range(max(site.free, 1), most_otherwise + 1)}
+        most_if_chosen = max((len(supply.nodes) - option.nodes for option in options), default=0)
+        most_otherwise = supply.free + sum(held[jobs] for jobs in spanning)
+        sizes = {*range(1, most_if_chosen + 1), *range(max(supply.free, 1), most_otherwise + 1)}
         has = {size: self.program.variable() for size in sorted(sizes)}
         for size, variable in has.items():
             gaps[size].append((rack, variable))
@@ -176,11 +176,14 @@ class _Model:
             [(variable, size) for size, variable in has.items()]
             + [(used, option.nodes) for option, used in options.items()]
             + [(self._freed(jobs), -count) for jobs, count in held.items()],
-            at_most=site.free,
+            at_most=supply.free,
         )
         # Also implied: a gap does not grow without a cause.
-        if grown := [variable for size, variable in has.items() if size > site.free]:
-            causes = [*map(self._freed, spanning), *(options.values() if most_if_chosen > site.free else ())]
+        if grown := [variable for size, variable in has.items() if size > supply.free]:
+            causes = [
+                *map(self._freed, spanning),
+                *(options.values() if most_if_chosen > supply.free else ()),
+            ]
             self.program.require(_sum(causes) + _sum(grown, -1), 0)
 
     def _land_every_piece(self) -> None:
@@ -192,7 +195,7 @@ class _Model:
                 leaving = []
                 for piece in self.demand:
                     if piece.size + barred.get(piece.excluded, 0) <= size:
-                        landed = self.program.variable(ceiling=len(self.problem.sites))
+                        landed = self.program.variable(ceiling=len(self.problem.supplies))
                         self.landed[kind, size, piece] = landed
                         leaving.append(landed)
                         arriving[size - piece.size].append(landed)

@@ -9,8 +9,8 @@ from math import inf
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 
 
-class Floor:
-    """Racks are known by their index. Planning for one job changes the floor for the next."""
+class Occupancy:
+    """Racks are known by their index. Planning for one job changes the occupancy for the next."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.names = [rack.name for rack in snapshot.racks]
@@ -75,9 +75,9 @@ def place(job: PendingJob, free: Sequence[int]) -> dict[int, int] | None:
     return taken
 
 
-def natural_start(floor: Floor, job: PendingJob) -> tuple[float, list[str]]:
+def natural_start(occupancy: Occupancy, job: PendingJob) -> tuple[float, list[str]]:
     """When time limits alone make room for the job, and on which nodes. Infinite if they never do."""
-    racks = floor.free_times(job.excluded)
+    racks = occupancy.free_times(job.excluded)
     times = [[time for time, _ in nodes] for nodes in racks]
     moments = sorted({time for rack in times for time in rack if time < inf})
 

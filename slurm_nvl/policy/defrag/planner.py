@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 from math import inf
@@ -10,18 +9,21 @@ from math import inf
 from slurm_nvl.model.racks import GPUS_PER_NODE
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 from slurm_nvl.policy.defrag import words
-from slurm_nvl.policy.defrag.occupancy import Floor, natural_start, place
+from slurm_nvl.policy.defrag.occupancy import Occupancy, natural_start, place
 from slurm_nvl.policy.defrag.plan import Limits, Move, Outcome, Plan, Skip
 from slurm_nvl.policy.defrag.problem import Choice, Piece, Problem
-from slurm_nvl.policy.defrag.search import cheapest
+from slurm_nvl.policy.defrag.search import Stopwatch, cheapest
 
 _SMALLEST_DEFAULT_BUDGET = 1000  # GPU-hours
 _SHARE_FOR_ALL_SPARES = 0.7  # of the solver's time; the rest is kept for a plan with fewer spares
 
 
-def plan(snapshot: Snapshot, limits: Limits | None = None) -> Outcome:
-    """A plan for each pending job that topology alone blocks, and a reason for every other."""
-    planner = _Planner(snapshot, limits or Limits())
+def plan(snapshot: Snapshot, limits: Limits | None = None, stopwatch: Stopwatch = lambda: 0) -> Outcome:
+    """A plan for each pending job that topology alone blocks, and a reason for every other.
+
+    Without a stopwatch, only each single call of the solver is limited in time.
+    """
+    planner = _Planner(snapshot, limits or Limits(), stopwatch)
     answers = [planner.answer(job) for job in snapshot.pending]
     return Outcome(
         tuple(answer for answer in answers if isinstance(answer, Plan)),
@@ -51,19 +53,19 @@ def _left_for_later(job: PendingJob) -> Skip:
 
 
 class _Planner:
-    def __init__(self, snapshot: Snapshot, limits: Limits) -> None:
-        self.limits = limits
-        self.floor = Floor(snapshot)
-        self.deadline = time.monotonic() + limits.solver_seconds
+    def __init__(self, snapshot: Snapshot, limits: Limits, stopwatch: Stopwatch) -> None:
+        self.limits, self.stopwatch = limits, stopwatch
+        self.occupancy = Occupancy(snapshot)
+        self.deadline = self.stopwatch() + limits.solver_seconds
         self.hurried = False  # the pass has a plan, so a hard case can wait for the next
         self.depth = limits.queue_depth
         self.at_head = True
         budget = limits.budget_gpu_hours
         if budget is None:
-            budget = max(len(self.floor.rack_of) * GPUS_PER_NODE, _SMALLEST_DEFAULT_BUDGET)
+            budget = max(len(self.occupancy.rack_of) * GPUS_PER_NODE, _SMALLEST_DEFAULT_BUDGET)
         self.budget = max(budget - snapshot.spent_gpu_hours, 0)
         self.promised: list[PendingJob] = []  # jobs further up the queue for which backfill keeps nodes
-        self.refused: dict[PendingJob, Skip] = {}  # by job without its name, until the floor changes
+        self.refused: dict[PendingJob, Skip] = {}  # by job without its name, until the occupancy changes
 
     def answer(self, job: PendingJob) -> Plan | Skip:
         if job.waits_for:
@@ -97,45 +99,45 @@ class _Planner:
         return replace(job, excluded=job.excluded.union(*kept)) if kept else job
 
     def _examine(self, job: PendingJob) -> Plan | Skip:
-        free = len(self.floor.free) - len(self.floor.free & job.excluded)
+        free = len(self.occupancy.free) - len(self.occupancy.free & job.excluded)
         if free < job.least_nodes:
-            which = " that it may use" if free < len(self.floor.free) else ""
+            which = " that it may use" if free < len(self.occupancy.free) else ""
             are = "is" if free == 1 else "are"
             reason = f"needs {words.count(job.least_nodes, 'node')}, and {free:,}{which} {are} free"
             return Skip(job.id, "capacity", reason)
-        if place(job, self.floor.free_counts(job.excluded)) is not None:
+        if place(job, self.occupancy.free_counts(job.excluded)) is not None:
             return Skip(job.id, "fits", f"needs {words.shape(job)}, and the racks have room for that now")
         if self.depth == 0:
             depth = words.count(self.limits.queue_depth, "blocked job")
             return Skip(job.id, "not_examined", f"is behind the {depth} that one pass examines")
-        if self.hurried and time.monotonic() >= self.deadline:
+        if self.hurried and self.stopwatch() >= self.deadline:
             return _left_for_later(job)
         self.depth -= 1
-        wait, _ = natural_start(self.floor, job)
+        wait, _ = natural_start(self.occupancy, job)
         if wait <= (0 if job.urgent else self.limits.soon_seconds):
             return Skip(job.id, "soon", f"will have room within {words.duration(wait)}, as running jobs end")
         return self._clear(job, wait)
 
     def _clear(self, job: PendingJob, wait: float) -> Plan | Skip:
         movable = {
-            victim.id for victim in self.floor.jobs.values() if not why_fixed(victim, job, self.limits)
+            victim.id for victim in self.occupancy.jobs.values() if not why_fixed(victim, job, self.limits)
         }
-        problem = Problem(self.floor, job, movable)
+        problem = Problem(self.occupancy, job, movable)
         gain = sum(job.slices) * GPUS_PER_NODE * wait / 3600
         worth = gain * self.limits.max_cost_ratio if self.limits.max_cost_ratio else 0
         proven, least_cost = True, inf
         for spares in dict.fromkeys((job.spares, job.min_spares)):
             share = 1 if spares == job.min_spares else _SHARE_FOR_ALL_SPARES
-            now = time.monotonic()
-            choice, finished = cheapest(problem, spares, now + (self.deadline - now) * share)
+            now = self.stopwatch()
+            choice, finished = cheapest(problem, spares, now + (self.deadline - now) * share, self.stopwatch)
             proven &= finished
             if self.hurried and not finished:
                 return _left_for_later(job)
             if choice:
-                cost = sum(self.floor.jobs[victim].cost_gpu_hours for victim in choice.victims)
+                cost = sum(self.occupancy.jobs[victim].cost_gpu_hours for victim in choice.victims)
                 if cost <= min(worth, self.budget):
                     self.budget -= cost
-                    self.deadline = min(self.deadline, time.monotonic() + self.limits.further_seconds)
+                    self.deadline = min(self.deadline, self.stopwatch() + self.limits.further_seconds)
                     self.hurried = True
                     return self._adopt(problem, choice, proven, all_spares=spares == job.spares)
                 least_cost = min(least_cost, cost)
@@ -151,53 +153,58 @@ class _Planner:
 
     def _obstacle(self, problem: Problem) -> str:
         job = problem.job
-        if place(job, [site.capacity for site in problem.sites]) is not None:
+        if place(job, [supply.capacity for supply in problem.supplies]) is not None:
             return "the jobs in its way would not fit anywhere else"
-        if place(job, [sum(node not in job.excluded for node in nodes) for nodes in self.floor.open]) is None:
+        if (
+            place(job, [sum(node not in job.excluded for node in nodes) for nodes in self.occupancy.open])
+            is None
+        ):
             return f"the nodes in service that it may use cannot hold {words.shape(job)}"
-        reasons = Counter(why_fixed(victim, job, self.limits) for victim in self.floor.jobs.values())
+        reasons = Counter(why_fixed(victim, job, self.limits) for victim in self.occupancy.jobs.values())
         fixed = [f"{number:,} {reason}" for reason, number in reasons.most_common() if reason]
         return f"it needs {words.shape(job)}, and jobs that cannot move are in the way ({', '.join(fixed)})"
 
     def _adopt(self, problem: Problem, choice: Choice, optimal: bool, all_spares: bool) -> Plan:
-        """Name the nodes of a choice, and change the floor to match."""
-        floor, job = self.floor, problem.job
-        victims = [floor.jobs[victim] for victim in choice.victims]
-        free_before = set(floor.free)
+        """Name the nodes of a choice, and change the occupancy to match."""
+        occupancy, job = self.occupancy, problem.job
+        victims = [occupancy.jobs[victim] for victim in choice.victims]
+        free_before = set(occupancy.free)
         for victim in victims:
-            floor.evict(victim)
+            occupancy.evict(victim)
         nodes, kept = [], []
         for option in choice.options:
             usable = sorted(
-                floor.free_in(option.rack, job.excluded), key=lambda node: node not in free_before
+                occupancy.free_in(option.rack, job.excluded), key=lambda node: node not in free_before
             )
             taken = set(usable[: option.nodes])
-            nodes += [node for node in floor.open[option.rack] if node in taken]
+            nodes += [node for node in occupancy.open[option.rack] if node in taken]
             kept += [] if all_spares else usable[option.nodes :]
-        floor.take(nodes)
+        occupancy.take(nodes)
         landed: dict[Piece, list[list[str]]] = defaultdict(list)
         for piece, rack in choice.landings:
-            landed[piece].append(floor.free_in(rack, piece.excluded)[: piece.size])
-            floor.take(landed[piece][-1])
+            landed[piece].append(occupancy.free_in(rack, piece.excluded)[: piece.size])
+            occupancy.take(landed[piece][-1])
         moves = []
         for victim in victims:
             pieces = problem.candidate(victim.id).pieces.elements()
             room = [node for piece in pieces for node in landed[piece].pop()]
             moves.append(Move(victim.id, victim.cost_gpu_hours, self._racks(room), tuple(room)))
-        floor.take(floor.free.intersection(kept))
+        occupancy.take(occupancy.free.intersection(kept))
         return Plan(job.id, self._racks(nodes), tuple(nodes), tuple(moves), optimal, all_spares, tuple(kept))
 
     def _hold(self, job: PendingJob) -> Plan | None:
-        wait, nodes = natural_start(self.floor, job)
+        wait, nodes = natural_start(self.occupancy, job)
         if wait > self.limits.max_hold_seconds:
             return None
-        self.floor.take(nodes)
+        self.occupancy.take(nodes)
         return Plan(job.id, self._racks(nodes), tuple(nodes), hold_seconds=wait)
 
     def _start(self, job: PendingJob) -> None:
         """Slurm is about to start this job, so its nodes are not there for those behind it."""
-        for rack, count in (place(job, self.floor.free_counts(job.excluded)) or {}).items():
-            self.floor.take(self.floor.free_in(rack, job.excluded)[:count])
+        for rack, count in (place(job, self.occupancy.free_counts(job.excluded)) or {}).items():
+            self.occupancy.take(self.occupancy.free_in(rack, job.excluded)[:count])
 
     def _racks(self, nodes: list[str]) -> tuple[str, ...]:
-        return tuple(self.floor.names[rack] for rack in sorted({self.floor.rack_of[node] for node in nodes}))
+        return tuple(
+            self.occupancy.names[rack] for rack in sorted({self.occupancy.rack_of[node] for node in nodes})
+        )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurm_nvl.model.snapshot import PendingJob, RunningJob
-from slurm_nvl.policy.defrag.occupancy import Floor
+from slurm_nvl.policy.defrag.occupancy import Occupancy
 
 # In GPU-seconds. Added to each victim, so that one with nothing to lose is still not moved for nothing.
 _NUISANCE = 0.01
@@ -31,7 +31,7 @@ class Candidate:
 
 
 @dataclass
-class Site:
+class RackSupply:
     """A rack. "Usable" counts only the nodes that the blocked job may have."""
 
     free: int = 0
@@ -46,7 +46,7 @@ class Site:
         return self.usable_free + sum(self.usable_held.values())
 
 
-class Option(NamedTuple):
+class RackUse(NamedTuple):
     """Some of the job's slices in one rack, and the nodes that they take there."""
 
     rack: int
@@ -57,30 +57,30 @@ class Option(NamedTuple):
 @dataclass(frozen=True)
 class Choice:
     weight: float
-    options: list[Option]
+    options: list[RackUse]
     victims: list[int]
     landings: list[tuple[Piece, int]]  # a rack for each piece, in an order in which they fit
 
 
 class Problem:
-    def __init__(self, floor: Floor, job: PendingJob, movable: Set[int]) -> None:
+    def __init__(self, occupancy: Occupancy, job: PendingJob, movable: Set[int]) -> None:
         self.job = job
-        self.sites = [_survey(floor, nodes, job.excluded, movable) for nodes in floor.open]
-        self._floor = floor
+        self.supplies = [_rack_supply(occupancy, nodes, job.excluded, movable) for nodes in occupancy.open]
+        self._occupancy = occupancy
         self._candidates: dict[int, Candidate] = {}
 
     def candidate(self, job_id: int) -> Candidate:
         if job_id not in self._candidates:
-            job, rack_of = self._floor.jobs[job_id], self._floor.rack_of
+            job, rack_of = self._occupancy.jobs[job_id], self._occupancy.rack_of
             racks = [rack_of[node] for node in job.nodes if node in rack_of]
             weight = job.cost_gpu_hours * 3600 + _NUISANCE
             self._candidates[job_id] = Candidate(weight, frozenset(racks), pieces_of(job, racks))
         return self._candidates[job_id]
 
-    def options(self, spares: int) -> Iterator[Option]:
+    def options(self, spares: int) -> Iterator[RackUse]:
         """Every way to use a rack, when racks are cleared for `spares` a slice."""
         job = self.job
-        capacities = [site.capacity for site in self.sites]
+        capacities = [supply.capacity for supply in self.supplies]
         sizes = sorted(Counter(job.slices).items())
         # Slurm gives each slice all the spares it can before it starts the next, so only a rack's
         # last slice can go without.
@@ -89,23 +89,23 @@ class Problem:
             most = sum(slices) + len(slices) * job.spares
             for rack, capacity in enumerate(capacities):
                 if slices and capacity >= most - slack:
-                    yield Option(rack, slices, min(capacity, most - (job.spares - spares)))
+                    yield RackUse(rack, slices, min(capacity, most - (job.spares - spares)))
 
 
-def _survey(floor: Floor, nodes: list[str], excluded: Set[str], movable: Set[int]) -> Site:
-    site = Site()
+def _rack_supply(occupancy: Occupancy, nodes: list[str], excluded: Set[str], movable: Set[int]) -> RackSupply:
+    supply = RackSupply()
     for node in nodes:
-        jobs = floor.jobs_on.get(node)
+        jobs = occupancy.jobs_on.get(node)
         if not jobs:
-            site.free += 1
-            site.usable_free += node not in excluded
+            supply.free += 1
+            supply.usable_free += node not in excluded
         elif jobs[0] in movable and (len(jobs) == 1 or all(job in movable for job in jobs)):
-            site.held[jobs] = site.held.get(jobs, 0) + 1
-            site.usable_held[jobs] = site.usable_held.get(jobs, 0) + (node not in excluded)
+            supply.held[jobs] = supply.held.get(jobs, 0) + 1
+            supply.usable_held[jobs] = supply.usable_held.get(jobs, 0) + (node not in excluded)
         else:
             continue
-        site.nodes.append(node)
-    return site
+        supply.nodes.append(node)
+    return supply
 
 
 def pieces_of(job: RunningJob, racks: list[int]) -> Counter[Piece]:

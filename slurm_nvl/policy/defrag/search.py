@@ -6,40 +6,42 @@ sees the most promising options first, then more, until no option that is left o
 
 from __future__ import annotations
 
-import time
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import accumulate, islice
 from math import inf
 from typing import NamedTuple
 
-from slurm_nvl.policy.defrag.problem import Choice, Option, Problem
+from slurm_nvl.policy.defrag.problem import Choice, Problem, RackUse
 
 _MOST_OPTIONS = 200_000  # only a job with many different tiny slices comes near
 _TOLERANCE = 1e-4  # GPU-seconds
 _GROWTH = 4
 
+Stopwatch = Callable[[], float]  # seconds that never go back
 
-class Result(NamedTuple):
+
+class SearchResult(NamedTuple):
     choice: Choice | None
     proven: bool  # that the choice is the cheapest, or that there is none
 
 
-def cheapest(problem: Problem, spares: int, deadline: float) -> Result:
-    """`deadline` is a reading of time.monotonic."""
+def cheapest(problem: Problem, spares: int, deadline: float, stopwatch: Stopwatch) -> SearchResult:
+    """`deadline` is a reading of the stopwatch."""
     options = list(islice(problem.options(spares), _MOST_OPTIONS))
     if len(options) == _MOST_OPTIONS:
-        return Result(None, proven=False)
+        return SearchResult(None, proven=False)
     ranked = _ranked(problem, options)
     if not ranked:
-        return Result(None, proven=True)
+        return SearchResult(None, proven=True)
 
     from slurm_nvl.policy.defrag import milp
 
     bounds = [bound for bound, _ in ranked]
     best = None
     shown = len(problem.job.slices) * 5 // 4 + 2
-    while (seconds := deadline - time.monotonic()) > 0:
+    while (seconds := deadline - stopwatch()) > 0:
         choice, finished = milp.solve(problem, [option for _, option in ranked[:shown]], seconds)
         if choice and (best is None or choice.weight < best.weight):
             best = choice
@@ -47,12 +49,12 @@ def cheapest(problem: Problem, spares: int, deadline: float) -> Result:
             break
         rivals = bisect_left(bounds, best.weight - _TOLERANCE) if best else len(ranked)
         if rivals <= shown:
-            return Result(best, proven=True)
+            return SearchResult(best, proven=True)
         shown = min(rivals, shown * _GROWTH)
-    return Result(best, proven=False)
+    return SearchResult(best, proven=False)
 
 
-def _ranked(problem: Problem, options: list[Option]) -> list[tuple[float, Option]]:
+def _ranked(problem: Problem, options: list[RackUse]) -> list[tuple[float, RackUse]]:
     """The options that a plan could use, by the least that such a plan would weigh."""
     wanted = len(problem.job.slices)
     widest = _widest_gap(problem, options)
@@ -60,7 +62,8 @@ def _ranked(problem: Problem, options: list[Option]) -> list[tuple[float, Option
     priced = [
         (price, option)
         for option in options
-        if (price := _price(offers[option.rack], option.nodes - problem.sites[option.rack].usable_free)) < inf
+        if (price := _price(offers[option.rack], option.nodes - problem.supplies[option.rack].usable_free))
+        < inf
     ]
     by_count: dict[int, dict[int, float]] = defaultdict(dict)
     for price, option in priced:
@@ -74,20 +77,20 @@ def _ranked(problem: Problem, options: list[Option]) -> list[tuple[float, Option
     return sorted(bounded, key=lambda pair: (pair[0], -pair[1].nodes))
 
 
-def _widest_gap(problem: Problem, options: list[Option]) -> int:
+def _widest_gap(problem: Problem, options: list[RackUse]) -> int:
     """No plan leaves more free nodes than this in one rack, so a larger piece has nowhere to go."""
-    gaps = [len(problem.sites[option.rack].nodes) - option.nodes for option in options]
-    for site in problem.sites:
+    gaps = [len(problem.supplies[option.rack].nodes) - option.nodes for option in options]
+    for supply in problem.supplies:
         # A rack that is not chosen gains only from victims that are also in another.
-        spanning = (n for jobs, n in site.held.items() if len(problem.candidate(jobs[0]).racks) > 1)
-        gaps.append(site.free + sum(spanning))
+        spanning = (n for jobs, n in supply.held.items() if len(problem.candidate(jobs[0]).racks) > 1)
+        gaps.append(supply.free + sum(spanning))
     return max(gaps, default=0)
 
 
 def _offers(problem: Problem, rack: int, widest: int) -> list[tuple[float, float]]:
     """(weight per node, nodes) of each candidate in a rack, cheapest first."""
     nodes: dict[int, float] = defaultdict(float)
-    for jobs, count in problem.sites[rack].usable_held.items():
+    for jobs, count in problem.supplies[rack].usable_held.items():
         for job in jobs:
             nodes[job] += count / len(jobs)
     offers = []

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.signals import parse_signal
 from slurm_nvl.policy.defrag.plan import Limits
-from slurm_nvl.settings import load_section
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class DefragSettings(Limits):
     poll_seconds: float = 1  # between looks at a plan that is under way
 
     def __post_init__(self) -> None:
-        if not os.path.isabs(self.state_dir):
+        if not self.state_dir.startswith("/"):
             raise NvlError(f"defrag.state_dir must be an absolute path, not {self.state_dir!r}.")
         for name in ("solver_seconds", "start_seconds", "interval_seconds", "poll_seconds"):
             if getattr(self, name) <= 0:
@@ -40,7 +38,3 @@ class DefragSettings(Limits):
                 f"defrag.default_signal is not a signal that a job can catch: {self.default_signal!r}.\n"
                 "Write it as for sbatch --signal, such as B:USR1@60."
             )
-
-
-def load() -> DefragSettings:
-    return load_section("defrag", DefragSettings)

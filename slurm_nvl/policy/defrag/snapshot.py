@@ -6,54 +6,56 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import inf
 
-from slurm_nvl.admin.cluster_state import Look, Reading
-from slurm_nvl.admin.journal import Journal
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
 from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.racks import GPUS_PER_NODE, rack_of_node
+from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.model.whole_jobs import WholeJob, amount
 from slurm_nvl.policy.defrag import eligibility, words
 from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
-from slurm_nvl.policy.defrag.jobs import WholeJob, amount
+from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.policy.defrag.shapes import Shape, Shapes
-from slurm_nvl.slurm.policy import QosRules
 
 HIDDEN_JOB = 0  # stands for whatever runs on busy nodes that no visible job holds (PrivateData)
 _NO_NICE = 2**31
 
 
-def snapshot(reading: Reading, journal: Journal, settings: DefragSettings) -> Snapshot:
-    return _Survey(reading, journal, settings).snapshot()
+def snapshot(scheduler: SchedulerState, journal: Journal, settings: DefragSettings) -> Snapshot:
+    return _SnapshotBuilder(scheduler, journal, settings).snapshot()
 
 
-def may_have_work(look: Look) -> bool:
+def may_have_work(cluster: ClusterState) -> bool:
     """A quick test that spares most passes their snapshot. Only a heterogeneous job can be starved."""
-    idle = sum(node.in_service and not node.busy for node in look.nodes.values())
+    idle = sum(node.in_service and not node.busy for node in cluster.nodes.values())
     return any(
-        job.pending and not eligibility.other_wait(job, look.now)
-        for job in look.jobs.values()
+        job.pending and not eligibility.other_wait(job, cluster.now)
+        for job in cluster.jobs.values()
         if job.parts[1:] or (job.tag.size or job.head.node_count) <= idle
     )
 
 
-class _Survey:
-    def __init__(self, reading: Reading, journal: Journal, settings: DefragSettings) -> None:
-        self.reading, self.journal, self.settings = reading, journal, settings
-        self.now, self.jobs = reading.look.now, reading.look.jobs
-        rack_of = rack_of_node(reading.racks)
-        self.nodes = {name: node for name, node in reading.look.nodes.items() if name in rack_of}
+class _SnapshotBuilder:
+    def __init__(self, scheduler: SchedulerState, journal: Journal, settings: DefragSettings) -> None:
+        self.scheduler, self.journal, self.settings = scheduler, journal, settings
+        self.now, self.jobs = scheduler.cluster.now, scheduler.cluster.jobs
+        rack_of = rack_of_node(scheduler.racks)
+        self.nodes = {name: node for name, node in scheduler.cluster.nodes.items() if name in rack_of}
         self.unknown = rack_of.keys() - self.nodes.keys()
-        live = [reservation for reservation in reading.look.reservations if reservation.end_time > self.now]
+        live = [
+            reservation for reservation in scheduler.cluster.reservations if reservation.end_time > self.now
+        ]
         self.reservations = {
             reservation.name: reservation
             for reservation in live
             if reservation.start_time <= self.now or reservation.name.startswith(RESERVATION_PREFIX)
         }
         coming = [reservation for reservation in live if reservation.name not in self.reservations]
-        self.constraints = Constraints(self.nodes.values(), reading.partitions, coming)
-        self.shapes = Shapes(rack_of, reading.nested, reading.segments)
+        self.constraints = Constraints(self.nodes.values(), scheduler.partitions, coming)
+        self.shapes = Shapes(rack_of, scheduler.nested, scheduler.segments)
         self.leaving = {v.ref: v for op in journal.operations for v in op.victims if v.running}
 
     def snapshot(self) -> Snapshot:
@@ -70,7 +72,7 @@ class _Survey:
         reserved += [node for operation in self.journal.operations for node in operation.nodes]
         reserved += [node for victim in self.leaving.values() for node in victim.landing]
         return Snapshot(
-            tuple(self.reading.racks),
+            tuple(self.scheduler.racks),
             frozenset(self.unknown | {name for name, node in self.nodes.items() if not node.in_service}),
             tuple(running),
             tuple(pending),
@@ -81,8 +83,8 @@ class _Survey:
     def _rank(self, job: WholeJob) -> tuple[int, int]:
         """(tier, priority). A follower has its run's, which it has already waited for."""
         part = next(iter(self._in_racks(job.parts)), job.head)
-        rules = self.reading.partitions.get(self.constraints.partition(part))
-        own = (rules.tier if rules else 0, _NO_NICE - part.nice if self.reading.fifo else part.priority)
+        rules = self.scheduler.partitions.get(self.constraints.partition(part))
+        own = (rules.tier if rules else 0, _NO_NICE - part.nice if self.scheduler.fifo else part.priority)
         return max(own, self._rank(job.run)) if job.run else own
 
     def _place(self, job: WholeJob) -> tuple[int, int, int]:
@@ -135,15 +137,15 @@ class _Survey:
     def _why_pinned(self, job: WholeJob) -> str:
         if job.ref in self.leaving:
             return "being moved already"
-        if self.reading.qos is None:
+        if self.scheduler.qos is None:
             return "under QOS rules that slurmdbd did not give"
-        partition = self.reading.partitions.get(job.head.partition)
+        partition = self.scheduler.partitions.get(job.head.partition)
         rules = [
-            self.reading.qos.get(name, QosRules())
+            self.scheduler.qos.get(name, QosRules())
             for name in (partition.qos if partition else "", job.head.qos)
         ]
         exempt = next(
-            (r.exempt_seconds for r in rules if r.exempt_seconds is not None), self.reading.exempt_seconds
+            (r.exempt_seconds for r in rules if r.exempt_seconds is not None), self.scheduler.exempt_seconds
         )
         if self.now - job.head.start_time < exempt:
             return "within PreemptExemptTime"
@@ -186,7 +188,7 @@ class _Survey:
             return "is being served by defrag"
         if not parts:
             return f"waits for nodes outside the racks, in partition {job.head.partition}"
-        if not all(self.reading.partitions[self.constraints.partition(part)].up for part in parts):
+        if not all(self.scheduler.partitions[self.constraints.partition(part)].up for part in parts):
             return f"waits for partition {job.head.partition}, which is not up"
         if shape is None:
             hint = "no --segment" if job.head.segment == 0 else "no --segment that Slurm shows"
@@ -196,14 +198,14 @@ class _Survey:
             return f"waits for a mix of features that defrag cannot plan for, {mix}"
         if (retry := self.journal.retry_at.get(job.ref, 0)) > self.now:
             return f"was served in vain; defrag tries again in {words.duration(retry - self.now)}"
-        licence = eligibility.missing_license(job.head.licenses, self.reading.free_licenses)
+        licence = eligibility.missing_license(job.head.licenses, self.scheduler.free_licenses)
         return licence or self._over_quota(job, sum(shape.slices) + len(shape.slices) * shape.min_spares)
 
     def _over_quota(self, job: WholeJob, nodes: int) -> str:
         """Slurm gives a limit as the reason only when one component alone breaks it."""
         needs = {"node": nodes, "gres/gpu": sum(amount(part.tres, "gres/gpu") for part in job.parts)}
-        partition = self.reading.partitions.get(job.head.partition)
-        for quota in self.reading.quotas if job.parts[1:] else ():
+        partition = self.scheduler.partitions.get(job.head.partition)
+        for quota in self.scheduler.quotas if job.parts[1:] else ():
             if needs[quota.tres] > quota.left and quota.covers(job.head, partition.qos if partition else ""):
                 needed = words.count(needs[quota.tres], "node" if quota.tres == "node" else "GPU")
                 return f"is stopped by a limit: it needs {needed}, and {quota.name} leaves {quota.left:,}"

@@ -5,25 +5,24 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
 
-from slurm_nvl.admin.cluster_state import Look, Reading
-from slurm_nvl.admin.journal import Operation, Victim
-from slurm_nvl.model import hostlist
+from slurm_nvl.model import hostlist, pending_reasons
+from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.signals import Signal
 from slurm_nvl.model.snapshot import PendingJob, Snapshot
+from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.policy.defrag import eligibility, words
-from slurm_nvl.policy.defrag.jobs import WholeJob
 from slurm_nvl.policy.defrag.occupancy import place
+from slurm_nvl.policy.defrag.operations import Operation, Victim
 from slurm_nvl.policy.defrag.plan import Plan
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.slurm import reasons
 
 _FIRST_OPINION_SECONDS = 35  # a little more than backfill's default interval
 _LANDING_SECONDS = 35
 _RAN = ("COMPLETED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY")
 
 
-class Step(Enum):
+class VictimAction(Enum):
     WARN = auto()
     EVICT = auto()
     REVIVE = auto()  # it took the warning as its cue to exit
@@ -35,16 +34,16 @@ class Step(Enum):
 def operation_for(
     plan: Plan,
     snapshot: Snapshot,
-    reading: Reading,
+    scheduler: SchedulerState,
     signals: Mapping[int, Signal | None],
     settings: DefragSettings,
 ) -> Operation:
-    jobs = {job.id: job for job in reading.look.jobs.values()}
+    jobs = {job.id: job for job in scheduler.cluster.jobs.values()}
     gpus = {job.id: job.gpus for job in snapshot.running}
     victims = []
     for move in plan.moves:
         head, signal = jobs[move.job].head, signals[move.job] or Signal(0, False, 0)
-        owed = [(reading.qos or {}).get(head.qos), reading.partitions.get(head.partition)]
+        owed = [(scheduler.qos or {}).get(head.qos), scheduler.partitions.get(head.partition)]
         graces = [min(signal.seconds, settings.max_grace_seconds), *(r.grace_seconds for r in owed if r)]
         who = move.job, head.ref, head.user, head.restarts, head.start_time
         stake = gpus[move.job], move.cost_gpu_hours, list(move.nodes)
@@ -60,16 +59,16 @@ def operation_for(
         [size + waiting.min_spares for size in waiting.slices],
         {rack: [node for node in plan.nodes if rack_of[node] == rack] for rack in plan.racks},
         victims,
-        began=reading.look.now,
-        deadline=reading.look.now + longest + settings.start_seconds,
+        began=scheduler.cluster.now,
+        deadline=scheduler.cluster.now + longest + settings.start_seconds,
         hold_seconds=plan.hold_seconds,
         wants_spares=waiting.spares > waiting.min_spares,
         victims_first=bool(plan.kept),
     )
 
 
-def find(look: Look, ref: str, user: str) -> WholeJob | None:
-    job = look.jobs.get(ref)
+def find(cluster: ClusterState, ref: str, user: str) -> WholeJob | None:
+    job = cluster.jobs.get(ref)
     return job if job and job.head.user == user else None
 
 
@@ -77,35 +76,39 @@ def has_started(job: WholeJob | None) -> bool:
     return bool(job and job.head.nodes and (job.holding or job.head.state in _RAN))
 
 
-def why_over(operation: Operation, look: Look, leaving: Collection[str], settings: DefragSettings) -> str:
+def why_over(
+    operation: Operation, cluster: ClusterState, leaving: Collection[str], settings: DefragSettings
+) -> str:
     """Why nothing more is to be done for the job, in words that follow "job 9"; empty to go on.
 
     `leaving` are the victims of all the plans under way.
     """
-    job = find(look, operation.ref, operation.user)
+    job = find(cluster, operation.ref, operation.user)
     if has_started(job):
         return "started"
     if not job or not job.pending:
         return "was cancelled"
-    if look.now > operation.deadline:
+    if cluster.now > operation.deadline:
         return f"did not start within {words.duration(operation.deadline - operation.began)}"
     name = eligibility.reservation_name(operation.ref)
-    if operation.reserved and all(reservation.name != name for reservation in look.reservations):
+    if operation.reserved and all(reservation.name != name for reservation in cluster.reservations):
         return "lost its reservation"
-    if waits := eligibility.other_wait(job, look.now):
+    if waits := eligibility.other_wait(job, cluster.now):
         return f"now {waits}"
     for victim in operation.victims:
-        running = find(look, victim.ref, victim.user)
+        running = find(cluster, victim.ref, victim.user)
         if victim.running and running and running.head.state == "RUNNING":
             allowed = eligibility.is_preemptible(running, settings)
             if why := eligibility.why_pinned(running, settings) if allowed else "not preemptible":
                 return f"cannot have job {victim.ref} moved, which is now {why}"
-    return _lost_nodes(operation, look, leaving)
+    return _lost_nodes(operation, cluster, leaving)
 
 
-def _lost_nodes(operation: Operation, look: Look, leaving: Collection[str]) -> str:
-    lost = {node for node in operation.nodes if node not in look.nodes or not look.nodes[node].in_service}
-    for job in look.jobs.values() if operation.hold_seconds is None else ():
+def _lost_nodes(operation: Operation, cluster: ClusterState, leaving: Collection[str]) -> str:
+    lost = {
+        node for node in operation.nodes if node not in cluster.nodes or not cluster.nodes[node].in_service
+    }
+    for job in cluster.jobs.values() if operation.hold_seconds is None else ():
         if (job.run or job).ref not in leaving and job.head.state != "COMPLETING":
             lost.update(job.nodes)
     lost.intersection_update(operation.nodes)
@@ -117,56 +120,61 @@ def _lost_nodes(operation: Operation, look: Look, leaving: Collection[str]) -> s
     return ""
 
 
-def awaits_scheduler(operation: Operation, look: Look) -> bool:
+def awaits_scheduler(operation: Operation, cluster: ClusterState) -> bool:
     """Slurm has yet to look at a new job. It may start it, or name a limit."""
-    unexamined = all(part.reason == reasons.UNEXAMINED for part in look.jobs[operation.ref].parts)
-    since = look.jobs[operation.ref].head.eligible_time
-    return unexamined and look.now < since + _FIRST_OPINION_SECONDS
+    unexamined = all(part.reason == pending_reasons.UNEXAMINED for part in cluster.jobs[operation.ref].parts)
+    since = cluster.jobs[operation.ref].head.eligible_time
+    return unexamined and cluster.now < since + _FIRST_OPINION_SECONDS
 
 
-def may_bind(operation: Operation, look: Look) -> bool:
+def may_bind(operation: Operation, cluster: ClusterState) -> bool:
     """A job takes its spares as it starts, so it is kept out until its victims are gone."""
     if not operation.wants_spares:
         return True
     if any(victim.stage != "done" for victim in operation.victims):
         return False
     if any(
-        follower.holding for v in operation.victims for ref in v.followers if (follower := look.jobs.get(ref))
+        follower.holding
+        for v in operation.victims
+        for ref in v.followers
+        if (follower := cluster.jobs.get(ref))
     ):
         return False
-    waiting = [v for v in operation.victims if (job := find(look, v.ref, v.user)) and job.pending]
-    return not operation.victims_first or all(look.now > v.since + _LANDING_SECONDS for v in waiting)
+    waiting = [v for v in operation.victims if (job := find(cluster, v.ref, v.user)) and job.pending]
+    return not operation.victims_first or all(cluster.now > v.since + _LANDING_SECONDS for v in waiting)
 
 
 def victim_step(
     victim: Victim, job: WholeJob | None, now: float, wanted: bool, patience: float
-) -> Step | None:
+) -> VictimAction | None:
     """The next step for one victim; None to wait. `wanted` says that its nodes are still needed."""
     if victim.stage == "done":
         return None
     if not job:
-        return Step.LET_GO
+        return VictimAction.LET_GO
     head, waited = job.head, now - victim.since
     if victim.stage == "evicted":
         if job.pending:
-            return Step.MAKE_ELIGIBLE if head.eligible_time > now + 1 else Step.LET_GO
+            return VictimAction.MAKE_ELIGIBLE if head.eligible_time > now + 1 else VictimAction.LET_GO
         ending = any(part.state == "COMPLETING" for part in job.parts)
-        return None if ending and waited < patience else Step.LET_GO
+        return None if ending and waited < patience else VictimAction.LET_GO
     touched = victim.stage != "untouched"
     if head.restarts != victim.restarts or (
         victim.stage == "evicting" and not head.batch and head.state != "RUNNING"
     ):
-        return Step.RECORD if touched else Step.LET_GO
+        return VictimAction.RECORD if touched else VictimAction.LET_GO
     if head.state != "RUNNING":
         if not (touched and victim.signal and head.batch):
-            return Step.LET_GO
+            return VictimAction.LET_GO
         if job.holding and waited < victim.grace_seconds + patience:
             return None  # how it ended shows once it has left its nodes
-        return Step.REVIVE if head.state in ("COMPLETED", "FAILED") else Step.LET_GO
+        return VictimAction.REVIVE if head.state in ("COMPLETED", "FAILED") else VictimAction.LET_GO
     if not wanted:
         # It may yet exit on the signal, and must then be requeued.
-        return None if touched and victim.signal and waited < victim.grace_seconds else Step.LET_GO
+        return None if touched and victim.signal and waited < victim.grace_seconds else VictimAction.LET_GO
     if victim.stage in ("untouched", "warning"):
-        return Step.WARN
+        return VictimAction.WARN
     saved = job.checkpointed != victim.stamp
-    return Step.EVICT if victim.stage == "evicting" or saved or waited >= victim.grace_seconds else None
+    return (
+        VictimAction.EVICT if victim.stage == "evicting" or saved or waited >= victim.grace_seconds else None
+    )

@@ -5,10 +5,10 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.policy.defrag.jobs import gather
+from slurm_nvl.model.scheduling_rules import PartitionRules
+from slurm_nvl.model.whole_jobs import gather
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.slurm.errors import SlurmError
-from slurm_nvl.slurm.policy import PartitionRules
 
 NOW = 1_000_000
 RACKS = [Rack(f"r{rack}", tuple(hostlist.expand(f"r{rack}n[1-6]"))) for rack in (1, 2, 3)]
@@ -33,8 +33,8 @@ def pending(id, count, tag="", **fields):
 
 
 def reading_of(records, nodes=NODES, reservations=(), partitions=PARTITIONS, **fields):
-    return cluster_state.Reading(
-        cluster_state.Look(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
+    return cluster_state.SchedulerState(
+        cluster_state.ClusterState(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
     )
 
 

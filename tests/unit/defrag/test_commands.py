@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from slurm_nvl.admin.journal import Journal
 from slurm_nvl.cli import rack_map
 from slurm_nvl.cli.commands import nvl
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.policy.defrag import snapshot
+from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.status import metrics, snapshot_file, why
 from slurm_nvl.status.live import Cluster
 from slurm_nvl.status.overview import overview
@@ -44,7 +44,7 @@ def planned(tmp_path):
 
 def live(*records, **fields):
     seen = reading_of(records, **fields)
-    return Cluster(snapshot.snapshot(seen, Journal(), SETTINGS), seen.look, SETTINGS)
+    return Cluster(snapshot.snapshot(seen, Journal(), SETTINGS), seen.cluster, SETTINGS)
 
 
 @pytest.mark.parametrize("saved", [WHAT_IF, WHAT_IF.replace("\n", "\r\n").encode("utf-16")])

@@ -26,11 +26,13 @@ class Site:
         self.settings = DefragSettings(state_dir=str(folder), poll_seconds=30, start_seconds=120, **settings)
         folder.mkdir(exist_ok=True)
         monkeypatch.setattr(time, "time", lambda: slurm.now)
-        monkeypatch.setattr(defrag, "time", SimpleNamespace(time=time.time, sleep=slurm.sleep))
+        monkeypatch.setattr(
+            defrag, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=slurm.sleep)
+        )
         monkeypatch.setattr(
             cluster_state,
             "read",
-            lambda _: cluster_state.Reading(cluster_state.look(slurm), RACKS, PARTITIONS),
+            lambda _: cluster_state.SchedulerState(cluster_state.look(slurm), RACKS, PARTITIONS),
         )
         monkeypatch.setattr(journal, "save", lambda *arguments: (slurm.may_die(), SAVE(*arguments)))
 

@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_nvl.admin.journal import Journal
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Reservation
+from slurm_nvl.model.scheduling_rules import PartitionRules, QosRules
 from slurm_nvl.model.signals import Signal, directive, parse_signal
 from slurm_nvl.policy.defrag import snapshot
+from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.run.checkpoint import stamped
-from slurm_nvl.slurm.policy import PartitionRules, QosRules, parse_quotas
+from slurm_nvl.slurm.policy import parse_quotas
 from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, reading_of, running
 
 
