@@ -12,7 +12,7 @@ from slurm_nvl.admin.defrag_executor import Executor
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.cluster_state import SchedulerState
 from slurm_nvl.model.events import Event
-from slurm_nvl.model.signals import Signal, parse_signal
+from slurm_nvl.model.signals import Signal, parse_warning
 from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.policy.defrag import snapshot as survey
 from slurm_nvl.policy.defrag import steps, words
@@ -72,7 +72,7 @@ class Daemon:
 
     def _signal(self, job: WholeJob) -> Signal | None:
         own = job.tag.signal or cluster_state.script_option(self.slurm, job, "signal")
-        return parse_signal(own or self.settings.default_signal)
+        return parse_warning(own or self.settings.default_signal)
 
     def _halt(self) -> str:
         if journal.is_paused(self.settings.state_dir):

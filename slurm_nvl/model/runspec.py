@@ -14,6 +14,7 @@ from typing import Literal
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import stored
+from slurm_nvl.model.signals import parse_signal
 from slurm_nvl.model.slices import SlicePlan
 
 Recovery = Literal["restart", "hot", "off"]
@@ -71,7 +72,8 @@ class RunSpec(stored.Record):
     @property
     def signals_batch_step(self) -> bool:
         """Whether --signal is for the script, and not for its steps."""
-        return "B" in self.signal.rpartition(":")[0].upper()
+        asked = parse_signal(self.signal)
+        return asked is not None and asked.batch_only
 
     def to_json(self) -> str:
         return stored.dump(self)

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast, get_args
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.model.durations import parse_duration
 from slurm_nvl.model.runspec import Recovery
+from slurm_nvl.model.signals import signal_number
 from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES
 from slurm_nvl.submit.options import Options
 
@@ -109,7 +110,9 @@ def _seconds(options: Options, name: str) -> int:
 
 
 def _signal_name(text: str) -> str:
-    for known in signal.Signals:
-        if text.upper() in (known.name, known.name.removeprefix("SIG"), str(known.value)):
-            return known.name.removeprefix("SIG")
-    raise UsageError(f"--swap-signal={text:.40} is no signal.\nUse a name such as USR1, or a number.")
+    try:
+        return signal.Signals(signal_number(text)).name.removeprefix("SIG")
+    except ValueError:
+        raise UsageError(
+            f"--swap-signal={text:.40} is no signal.\nUse a name such as USR1, or a number."
+        ) from None

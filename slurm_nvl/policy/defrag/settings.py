@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.model.signals import parse_signal
+from slurm_nvl.model.signals import parse_warning
 from slurm_nvl.policy.defrag.plan import Limits
 
 
@@ -33,7 +33,7 @@ class DefragSettings(Limits):
         for name in ("solver_seconds", "start_seconds", "interval_seconds", "poll_seconds"):
             if getattr(self, name) <= 0:
                 raise NvlError(f"defrag.{name} must be more than 0.")
-        if self.default_signal and not parse_signal(self.default_signal):
+        if self.default_signal and not parse_warning(self.default_signal):
             raise NvlError(
                 f"defrag.default_signal is not a signal that a job can catch: {self.default_signal!r}.\n"
                 "Write it as for sbatch --signal, such as B:USR1@60."

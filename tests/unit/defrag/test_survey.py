@@ -5,7 +5,7 @@ import pytest
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.model.scheduling_rules import PartitionRules, QosRules
-from slurm_nvl.model.signals import Signal, directive, parse_signal
+from slurm_nvl.model.signals import Signal, directive, parse_warning
 from slurm_nvl.policy.defrag import snapshot
 from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.run.checkpoint import stamped
@@ -208,12 +208,12 @@ def test_a_limit_that_only_all_components_together_break(fields, words):
 
 
 def test_signals_are_read_as_sbatch_reads_them():
-    assert [parse_signal(text) for text in ("usr1", "RB:SIGTERM@5", "12@0")] == [
+    assert [parse_warning(text) for text in ("usr1", "RB:SIGTERM@5", "12@0")] == [
         Signal(10, False, 60),
         Signal(15, True, 5),
         Signal(12, False, 0),
     ]
-    assert not any(map(parse_signal, ("", "KILL", "19", "999", "--all", "USR1@-1")))
+    assert not any(map(parse_warning, ("", "KILL", "19", "999", "--all", "USR1@-1")))
 
 
 def test_only_directives_at_the_head_of_a_script_count():
