@@ -13,6 +13,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.cluster_state import ClusterState
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.whole_jobs import WholeJob
+from slurm_nvl.model.words import listing
 from slurm_nvl.policy.defrag import steps, words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX, RESERVATION_PREFIX, reservation_name
 from slurm_nvl.policy.defrag.operations import Operation, Stage, Victim
@@ -249,7 +250,7 @@ def _is_made(operation: Operation, cluster: ClusterState) -> bool:
 
 
 def _purpose(operation: Operation) -> str:
-    return f"to free {words.listing(list(operation.racks))} for job {operation.ref} of {operation.user}"
+    return f"to free {listing(list(operation.racks))} for job {operation.ref} of {operation.user}"
 
 
 @contextlib.contextmanager

@@ -27,10 +27,6 @@ def chance(probability: float) -> str:
     return ">99.9%" if probability > 0.999 else f"{probability:.1%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def compact(amount: float) -> str:
     """Three figures or more, in six characters or fewer.
 

@@ -13,7 +13,7 @@ import click
 from slurm_nvl.admin import audit, journal
 from slurm_nvl.cli.marks import MARKS, legend, paint
 from slurm_nvl.cli.output import json_option, print_json, save, warn
-from slurm_nvl.policy.defrag import words
+from slurm_nvl.model.words import counted
 from slurm_nvl.settings import load_section
 from slurm_nvl.slurm.errors import SlurmDownError
 from slurm_nvl.status import live
@@ -66,7 +66,7 @@ def draw(view: Overview, width: int) -> Iterator[str]:
     yield ""
     yield legend({state: f"{nodes[state]:,} {MARKS[state].meaning}" for state in STATES})
     after = f"{'' if slices.exact else 'at least '}{slices.after_defrag:,}"
-    yield f"{words.count(slices.now, 'slice')} of {slices.size} could start now, and {after} after a defrag."
+    yield f"{counted(slices.now, 'slice')} of {slices.size} could start now, and {after} after a defrag."
     blocked = f", {view.blocked_jobs:,} of them blocked by topology alone" * bool(view.pending_jobs)
     yield f"Jobs: {view.running_jobs:,} running; {view.pending_jobs:,} waiting{blocked}."
 

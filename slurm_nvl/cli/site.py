@@ -10,6 +10,7 @@ import click
 
 from slurm_nvl.cli.output import console, json_option, print_json, warn
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.words import counted
 
 if TYPE_CHECKING:
     from slurm_nvl.site.findings import Finding
@@ -49,7 +50,7 @@ def doctor(
         print_json({"ok": not failed, "findings": [finding.to_dict() for finding in findings]})
     else:
         _show(findings)
-        counts = [f"{levels[level]} {level}{'s' * (levels[level] != 1)}" for level in ("problem", "warning")]
+        counts = [counted(levels[level], level) for level in ("problem", "warning")]
         print(f"\n{', '.join(counts)}.")
     raise SystemExit(int(failed))
 

@@ -11,12 +11,13 @@ from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.words import counted
 from slurm_nvl.slurm import cluster
 from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE
 from slurm_nvl.topology import generate as generating
 from slurm_nvl.topology import installed, readers, settings
-from slurm_nvl.topology.findings import Finding, counted, faults
+from slurm_nvl.topology.findings import Finding, faults
 from slurm_nvl.topology.layout import Layout, Site
 from slurm_nvl.topology.picture import rack_rows
 from slurm_nvl.topology.slurm_file import Form

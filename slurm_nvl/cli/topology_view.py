@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from slurm_nvl.cli.output import console, warn
 from slurm_nvl.model.hostlist import compress, compress_sorted
-from slurm_nvl.topology.findings import Finding, counted
+from slurm_nvl.model.words import counted
+from slurm_nvl.topology.findings import Finding
 from slurm_nvl.topology.layout import Layout
 from slurm_nvl.topology.picture import RackRow
 

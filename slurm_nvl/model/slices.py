@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.words import counted
 
 DEFAULT_SLICE_SIZE = 16
 DEFAULT_SPARES = 2
@@ -73,5 +74,5 @@ def _nearest_choices(nodes: int, slice_size: int, rack_size: int) -> str:
     advice = "Use " + " or ".join(f"--nodes={count}" for count in (below, below + slice_size) if count)
     divisors = [size for size in range(2, rack_size + 1) if nodes % size == 0]
     nearest = sorted(sorted(divisors, key=lambda size: abs(size - slice_size))[:2])
-    sizes = [f"{size} ({nodes // size} slice{'s' * (nodes > size)})" for size in nearest]
+    sizes = [f"{size} ({counted(nodes // size, 'slice')})" for size in nearest]
     return f"{advice}, or --slice-size={' or '.join(sizes)}." if sizes else f"{advice}."

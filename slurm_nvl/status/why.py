@@ -10,6 +10,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.snapshot import PendingJob
 from slurm_nvl.model.whole_jobs import WholeJob
+from slurm_nvl.model.words import counted, listing
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX
 from slurm_nvl.policy.defrag.occupancy import Occupancy
@@ -59,9 +60,7 @@ def explain(cluster: Cluster, name: str) -> Explanation:
     free = Occupancy(cluster.snapshot).free_counts(waiting.excluded)
     sentences = [f"Job {job.ref} {_numbers(waiting, free, answer)}.", _remedy(answer)]
     if ahead:
-        sentences.append(
-            f"{words.count(ahead, 'job')} {'is' if ahead == 1 else 'are'} ahead of it in the queue."
-        )
+        sentences.append(f"{counted(ahead, 'job')} {'is' if ahead == 1 else 'are'} ahead of it in the queue.")
     start = max(part.start_time for part in job.parts) - cluster.look.now
     if start > 0 and verdict != "soon":
         sentences.append(f"Slurm expects to start it in {words.duration(start)}.")
@@ -95,7 +94,7 @@ def _not_waiting(cluster: Cluster, job: WholeJob) -> str:
         return f"Job {job.ref} does not wait: it is {head.state.lower().replace('_', ' ')}."
     rack_of, nodes = rack_of_node(cluster.snapshot.racks), job.nodes
     racks = list(dict.fromkeys(rack_of[node] for node in nodes if node in rack_of))
-    where = words.count(len(nodes), "node") + f" in {words.listing(racks)}" * bool(racks)
+    where = counted(len(nodes), "node") + f" in {listing(racks)}" * bool(racks)
     moves = [
         f" One slice waits for another rack, as job {each.ref}." for each in job.followers if each.pending
     ]
@@ -106,16 +105,16 @@ def _not_waiting(cluster: Cluster, job: WholeJob) -> str:
 def _numbers(job: PendingJob, free: list[int], answer: Plan | Skip) -> str:
     total = sum(free)
     which = " that it may use" * bool(job.excluded)
-    supply = f"{words.count(total, 'node')}{which} {'is' if total == 1 else 'are'} free"
+    supply = f"{counted(total, 'node')}{which} {'is' if total == 1 else 'are'} free"
     if total < job.least_nodes:
-        return f"needs {words.count(job.least_nodes, 'node')}, and {supply}"
+        return f"needs {counted(job.least_nodes, 'node')}, and {supply}"
     if isinstance(answer, Skip) and answer.verdict == "fits":
         return f"{answer.reason}; it waits for the scheduler's next pass, or for nodes kept for another job"
     size = max(job.slices) + job.min_spares
     room = sum(nodes // size for nodes in free)
     if room >= len(job.slices):
         return f"needs {words.shape(job)}; {supply}, but jobs further up the queue come first"
-    scatter = f"they make only {words.count(room, 'slice')}" if room else f"no rack has more than {max(free)}"
+    scatter = f"they make only {counted(room, 'slice')}" if room else f"no rack has more than {max(free)}"
     return f"needs {words.shape(job)}; {supply}, but {scatter}"
 
 

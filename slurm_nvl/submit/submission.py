@@ -14,6 +14,7 @@ from slurm_nvl.model.runspec import RunSettings, RunSpec, batch_script
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.model.variables import outside_any_run, without_het_variables
+from slurm_nvl.model.words import counted
 from slurm_nvl.slurm import sbatch
 from slurm_nvl.submit import components, grammar, resources, stretch
 from slurm_nvl.submit.nvl_options import SubmitSettings, Wishes, read_wishes
@@ -235,7 +236,7 @@ def _describe(plan: SlicePlan) -> str:
     least = (
         "" if plan.min_spares == plan.spares else f"{plan.min_spares} to " if plan.min_spares else "up to "
     )
-    return f"{slices} with {least}{plan.spares} spare{'s' * (plan.spares > 1)}."
+    return f"{slices} with {least}{counted(plan.spares, 'spare')}."
 
 
 def _without_parent_run(environ: Mapping[str, str]) -> dict[str, str]:

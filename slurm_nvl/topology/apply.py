@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import decode, read_bytes
+from slurm_nvl.model.words import counted
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.topology import reconfigure, require_support
 from slurm_nvl.topology import drift, installed, slurm_file
-from slurm_nvl.topology.findings import Finding, counted, listed
+from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.layout import Site
 from slurm_nvl.topology.lint import lint
 from slurm_nvl.topology.slurm_file import BlockTopology, Form, TopologyFile

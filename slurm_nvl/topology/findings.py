@@ -37,7 +37,3 @@ def listed(nodes: Collection[str]) -> str:
     """Nodes as a host list that fits a message."""
     text = hostlist.compress_sorted(nodes)
     return text if len(text) <= _LONGEST_HOST_LIST else f"{text[:_LONGEST_HOST_LIST]}... ({len(nodes)} nodes)"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

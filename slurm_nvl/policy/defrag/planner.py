@@ -8,6 +8,7 @@ from math import inf
 
 from slurm_nvl.model.racks import GPUS_PER_NODE
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
+from slurm_nvl.model.words import counted
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.occupancy import Occupancy, natural_start, place
 from slurm_nvl.policy.defrag.plan import Limits, Move, Outcome, Plan, Skip
@@ -103,12 +104,12 @@ class _Planner:
         if free < job.least_nodes:
             which = " that it may use" if free < len(self.occupancy.free) else ""
             are = "is" if free == 1 else "are"
-            reason = f"needs {words.count(job.least_nodes, 'node')}, and {free:,}{which} {are} free"
+            reason = f"needs {counted(job.least_nodes, 'node')}, and {free:,}{which} {are} free"
             return Skip(job.id, "capacity", reason)
         if place(job, self.occupancy.free_counts(job.excluded)) is not None:
             return Skip(job.id, "fits", f"needs {words.shape(job)}, and the racks have room for that now")
         if self.depth == 0:
-            depth = words.count(self.limits.queue_depth, "blocked job")
+            depth = counted(self.limits.queue_depth, "blocked job")
             return Skip(job.id, "not_examined", f"is behind the {depth} that one pass examines")
         if self.hurried and self.stopwatch() >= self.deadline:
             return _left_for_later(job)

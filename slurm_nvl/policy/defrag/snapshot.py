@@ -13,6 +13,7 @@ from slurm_nvl.model.racks import GPUS_PER_NODE, rack_of_node
 from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 from slurm_nvl.model.whole_jobs import WholeJob, amount
+from slurm_nvl.model.words import counted
 from slurm_nvl.policy.defrag import eligibility, words
 from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
@@ -192,7 +193,7 @@ class _SnapshotBuilder:
             return f"waits for partition {job.head.partition}, which is not up"
         if shape is None:
             hint = "no --segment" if job.head.segment == 0 else "no --segment that Slurm shows"
-            nodes = words.count(sum(part.node_count for part in parts), "node")
+            nodes = counted(sum(part.node_count for part in parts), "node")
             return f"needs {nodes} across racks, with {hint}; defrag would serve it under nvl sbatch"
         if mix := next((part.features for part in parts if not is_plain(part.features)), ""):
             return f"waits for a mix of features that defrag cannot plan for, {mix}"
@@ -207,7 +208,7 @@ class _SnapshotBuilder:
         partition = self.scheduler.partitions.get(job.head.partition)
         for quota in self.scheduler.quotas if job.parts[1:] else ():
             if needs[quota.tres] > quota.left and quota.covers(job.head, partition.qos if partition else ""):
-                needed = words.count(needs[quota.tres], "node" if quota.tres == "node" else "GPU")
+                needed = counted(needs[quota.tres], "node" if quota.tres == "node" else "GPU")
                 return f"is stopped by a limit: it needs {needed}, and {quota.name} leaves {quota.left:,}"
         return ""
 

@@ -1,15 +1,10 @@
-"""Numbers and lists as they stand in a sentence."""
+"""Plans and jobs as they stand in a sentence."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from slurm_nvl.model.snapshot import PendingJob
+from slurm_nvl.model.words import counted, listing, plural
 from slurm_nvl.policy.defrag.plan import Plan
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -22,19 +17,11 @@ def gpu_hours(amount: float) -> str:
     return f"{amount:,.{2 if amount < 1 else 1}f} GPU-hours"
 
 
-def listing(items: Sequence[object], most: int = 8) -> str:
-    """ "a, b and c", cut short when there are many."""
-    words = [str(item) for item in items[:most]]
-    if len(items) > most:
-        words.append(f"{len(items) - most:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
 def shape(job: PendingJob) -> str:
     """ "2 slices of 16 nodes", with the spares that it cannot start without."""
     sizes = [size + job.min_spares for size in job.slices]
     if len(sizes) == 1:
-        return f"{count(sizes[0], 'node')} in one rack"
+        return f"{counted(sizes[0], 'node')} in one rack"
     return f"{len(sizes):,} slices of {listing(sorted(set(sizes), reverse=True))} nodes"
 
 
@@ -46,7 +33,7 @@ def deed(plan: Plan) -> str:
         return (
             f"hold {racks} for job {plan.job}, which backfill keeps passing over; it has room within {when}"
         )
-    victims = f"job{'s' * (len(plan.moves) > 1)} {listing(plan.victims)}"
+    victims = f"{plural(len(plan.moves), 'job')} {listing(plan.victims)}"
     means = f" by requeueing {victims}, at a cost of {gpu_hours(plan.cost_gpu_hours)}" if plan.moves else ""
     return f"free {racks} for job {plan.job}{means}"
 

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from slurm_nvl.topology.findings import Finding, counted
+from slurm_nvl.model.words import counted
+from slurm_nvl.topology.findings import Finding
 from slurm_nvl.topology.readers.table import Row
 from slurm_nvl.topology.sources import Kind, Source
 
