@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import pending_reasons
 from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
+from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.signals import directive
 from slurm_nvl.model.whole_jobs import WholeJob, gather
@@ -51,7 +52,7 @@ def read(slurm: SlurmClient, ended: bool = False) -> SchedulerState:
         partitions,
         nested="AggregatedBlock" in layout,
         fifo=config.get("PriorityType") == "priority/basic",
-        exempt_seconds=policy.length(config.get("PreemptExemptTime", "")) or 0,
+        exempt_seconds=parse_slurm_time(config.get("PreemptExemptTime", "")) or 0,
         qos=_qos_rules() if accounting else {},
         free_licenses=policy.free_licenses() if any(job.head.licenses for job in waiting) else {},
         quotas=policy.quotas() if limited else (),

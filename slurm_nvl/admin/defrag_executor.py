@@ -11,6 +11,7 @@ from slurm_nvl import notify
 from slurm_nvl.admin import audit, journal
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.cluster_state import ClusterState
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.model.words import listing
@@ -135,7 +136,7 @@ class Executor:
         if victim.stage == "untouched":
             victim.stamp, victim.followers = job.checkpointed, [follower.ref for follower in job.followers]
             self._reach(victim, "warning")
-        when = f"within {words.duration(victim.grace_seconds)}" if victim.grace_seconds else "now"
+        when = f"within {rounded(victim.grace_seconds)}" if victim.grace_seconds else "now"
         fate = "requeued" if job.head.batch else "cancelled"
         with _unless_refused():  # an operator may not
             self.slurm.notify(

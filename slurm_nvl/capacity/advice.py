@@ -9,7 +9,7 @@ from slurm_nvl.capacity import model
 from slurm_nvl.capacity.estimate import observed_odds
 from slurm_nvl.capacity.inputs.evidence import Evidence
 from slurm_nvl.capacity.site import Site
-from slurm_nvl.capacity.units import DAY, HOUR
+from slurm_nvl.model.durations import DAY, HOUR
 from slurm_nvl.model.slices import plan_slices
 
 EXAMPLE_CLUSTERING = 0.1  # shown beside independence when a site's own is unknown

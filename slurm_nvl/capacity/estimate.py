@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from slurm_nvl.capacity.faults import FaultHistory, Outage, shares
 from slurm_nvl.capacity.runs import Stay
-from slurm_nvl.capacity.units import DAY, HOUR
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.durations import DAY, HOUR
 
 _STRETCHES = 20
 # Student's t at 97.5%, by degrees of freedom; between two entries the wider one serves.

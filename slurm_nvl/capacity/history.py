@@ -19,8 +19,8 @@ from slurm_nvl.capacity.inputs import evidence, logs, outages
 from slurm_nvl.capacity.inputs.evidence import Evidence, Request
 from slurm_nvl.capacity.runs import Recovery
 from slurm_nvl.capacity.site import CapacitySettings
-from slurm_nvl.capacity.units import DAY, HOUR
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.durations import DAY, HOUR
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.words import counted
 from slurm_nvl.settings import load_section

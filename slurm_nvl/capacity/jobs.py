@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from slurm_nvl.capacity.units import DAY, HOUR
 from slurm_nvl.errors import UsageError
+from slurm_nvl.model.durations import DAY, HOUR
 
 MAX_JOBS = 2_000_000
 MIXES = ("mixed", "large", "small")

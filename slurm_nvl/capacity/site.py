@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from slurm_nvl.capacity import model
-from slurm_nvl.capacity.units import DAY, spoken
 from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.model.durations import DAY, spoken
 from slurm_nvl.model.racks import GPUS_PER_NODE, NVL72_NODES
 
 DEFAULT_RACKS = 128

@@ -1,23 +1,6 @@
-"""Times are seconds everywhere. These turn them, and other numbers, into words."""
+"""Probabilities and large numbers, written short."""
 
 from __future__ import annotations
-
-MINUTE = 60.0
-HOUR = 3600.0
-DAY = 86400.0
-YEAR = 365 * DAY
-
-
-def spoken(seconds: float) -> str:
-    """A duration in the unit that suits it.
-
-    >>> [spoken(0.8), spoken(604), spoken(5.1 * HOUR), spoken(490 * DAY)]
-    ['0.8 s', '10 min', '5.1 h', '490 days']
-    """
-    units = (("days", DAY), ("h", HOUR), ("min", MINUTE))
-    name, unit = next(((name, unit) for name, unit in units if seconds >= 2 * unit), ("s", 1.0))
-    amount = seconds / unit
-    return f"{amount:,.0f} {name}" if amount >= 9.95 else f"{round(amount, 1):g} {name}"
 
 
 def chance(probability: float) -> str:

@@ -16,8 +16,8 @@ from slurm_nvl.capacity.inputs.evidence import Request, gather
 from slurm_nvl.capacity.page import of_advice
 from slurm_nvl.capacity.page.document import Note, Section, Table, printable
 from slurm_nvl.capacity.site import MAX_DAYS, MAX_FLEET, MAX_RACK_SIZE, MAX_RACKS
-from slurm_nvl.capacity.units import MINUTE
 from slurm_nvl.cli.output import console, json_option, print_json, save
+from slurm_nvl.model.durations import MINUTE
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from slurm_nvl.cli.marks import MARKS, legend, paint
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.snapshot import Snapshot
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.plan import Outcome, Plan
@@ -79,7 +80,7 @@ def _bill(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
     rows = [("victim", "user", "GPUs", "unsaved", "GPU-hours", "now on", "room in")]
     for move in plan.moves:
         job = jobs[move.job]
-        stake = str(job.gpus), words.duration(job.seconds_since_checkpoint), f"{move.cost_gpu_hours:,.2f}"
+        stake = str(job.gpus), rounded(job.seconds_since_checkpoint), f"{move.cost_gpu_hours:,.2f}"
         rows.append(
             (str(job.id), job.user or "-", *stake, hostlist.compress(job.nodes), ",".join(move.racks))
         )

@@ -16,10 +16,10 @@ from slurm_nvl.capacity.page import of_study
 from slurm_nvl.capacity.sim.policies import Policy
 from slurm_nvl.capacity.sim.setup import Choices, scenario
 from slurm_nvl.capacity.sim.study import run_study
-from slurm_nvl.capacity.units import MINUTE
 from slurm_nvl.cli.capacity import DAYS, duration, quantity, show, site_options, take_request
 from slurm_nvl.cli.output import console, json_option, print_json, save
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.durations import MINUTE
 from slurm_nvl.model.slices import DEFAULT_SPARES
 
 _LOAD = quantity(values.share, "a share above 0 and up to 2, such as 0.8 or 80%", 1e-6, 2)

@@ -5,11 +5,9 @@ Times are seconds since the epoch, and 0 where Slurm has none.
 
 from __future__ import annotations
 
-import re
 from math import inf
 from typing import NamedTuple
 
-_CLOCK = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)")
 _ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
 
 
@@ -84,11 +82,3 @@ class Reservation(NamedTuple):
     nodes: str
     start_time: int
     end_time: int
-
-
-def clock_seconds(text: str) -> float:
-    """A length of time as Slurm prints it, "1-02:03:04"; infinite for UNLIMITED and the like."""
-    match = _CLOCK.fullmatch(text)
-    if not match:
-        return inf
-    return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))

@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.model.jobs import Job, Reservation, clock_seconds
+from slurm_nvl.model.durations import parse_slurm_time
+from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.slurm import cluster, libslurm
@@ -237,7 +238,7 @@ def _squeue(columns: Sequence[str], refs: Collection[str], *options: str) -> lis
 
 def _job(row: Mapping[str, str]) -> Job:
     task = _FIRST_TASK.match(row["ArrayTaskId"])
-    limit = clock_seconds(row["TimeLimit"])
+    limit = parse_slurm_time(row["TimeLimit"])
     values: dict[str, Any] = {field: row[column] for field, column in _TEXT_COLUMNS.items()}
     values.update((field, _number(row[column])) for field, column in _NUMBER_COLUMNS.items())
     return Job(
@@ -247,7 +248,7 @@ def _job(row: Mapping[str, str]) -> Job:
         batch=row["BatchFlag"] != "0",
         requeue=row["Requeue"] != "0",
         segment=_number(row[_SEGMENT_COLUMN]) if _SEGMENT_COLUMN in row else None,
-        time_limit_seconds=limit if limit < _NO_LIMIT else math.inf,
+        time_limit_seconds=math.inf if limit is None or limit >= _NO_LIMIT else limit,
     )
 
 

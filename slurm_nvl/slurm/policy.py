@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from math import inf
 
-from slurm_nvl.model.jobs import clock_seconds
+from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.scheduling_rules import PartitionRules, QosRules, Quota
 from slurm_nvl.slurm.command import run
 
@@ -36,13 +35,9 @@ def qos_rules() -> dict[str, QosRules]:
     rows = (
         line.rsplit("|", 2) for line in run(["sacctmgr", "--parsable2", "--noheader", *query]).splitlines()
     )
-    return {name: QosRules(length(grace) or 0, length(exempt)) for name, grace, exempt in rows}
-
-
-def length(text: str) -> float | None:
-    """A setting that is a length of time; None where it is unset."""
-    seconds = clock_seconds(text)
-    return None if seconds == inf else seconds
+    return {
+        name: QosRules(parse_slurm_time(grace) or 0, parse_slurm_time(exempt)) for name, grace, exempt in rows
+    }
 
 
 def free_licenses() -> dict[str, int]:

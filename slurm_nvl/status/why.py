@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.snapshot import PendingJob
 from slurm_nvl.model.whole_jobs import WholeJob
@@ -63,7 +64,7 @@ def explain(cluster: Cluster, name: str) -> Explanation:
         sentences.append(f"{counted(ahead, 'job')} {'is' if ahead == 1 else 'are'} ahead of it in the queue.")
     start = max(part.start_time for part in job.parts) - cluster.look.now
     if start > 0 and verdict != "soon":
-        sentences.append(f"Slurm expects to start it in {words.duration(start)}.")
+        sentences.append(f"Slurm expects to start it in {rounded(start)}.")
     details = {
         "slices": list(waiting.slices),
         "nodes_needed": waiting.least_nodes,
@@ -98,7 +99,7 @@ def _not_waiting(cluster: Cluster, job: WholeJob) -> str:
     moves = [
         f" One slice waits for another rack, as job {each.ref}." for each in job.followers if each.pending
     ]
-    since = words.duration(max(cluster.look.now - head.start_time, 0))
+    since = rounded(max(cluster.look.now - head.start_time, 0))
     return f"Job {job.ref} has been running for {since}, on {where}.{''.join(moves)}"
 
 

@@ -14,7 +14,7 @@ import time
 
 from slurm_nvl.capacity.jobs import synthetic_jobs
 from slurm_nvl.capacity.sim.policies import Policy
-from slurm_nvl.capacity.units import YEAR
+from slurm_nvl.model.durations import YEAR
 
 NVL = [sys.executable, "-c", "from slurm_nvl.cli.main import main; main()"]
 

@@ -11,8 +11,8 @@ from slurm_nvl.capacity.estimate import Measured
 from slurm_nvl.capacity.faults import FaultHistory
 from slurm_nvl.capacity.inputs import logs, outages
 from slurm_nvl.capacity.site import DEFAULT_RACKS, Site, reliability
-from slurm_nvl.capacity.units import DAY
 from slurm_nvl.errors import UsageError
+from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import NVL72_NODES, Rack
 
 SLURM, LOGS = "slurm", "logs"  # the sources that are no file

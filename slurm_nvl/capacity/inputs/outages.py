@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from slurm_nvl.capacity.faults import FaultHistory, Outage, merge
 from slurm_nvl.capacity.inputs import table, values
-from slurm_nvl.capacity.units import DAY
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import Rack, rack_of_node
 from slurm_nvl.slurm import accounting, cluster
 

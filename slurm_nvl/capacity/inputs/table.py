@@ -11,6 +11,7 @@ from slurm_nvl import tables
 from slurm_nvl.capacity.inputs import values
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import MEGABYTE
+from slurm_nvl.model.durations import UNITS
 
 Value = TypeVar("Value")
 Names = Mapping[str, Sequence[str]]  # our name for a column, and the headers that mean it, best first
@@ -101,7 +102,7 @@ def _match(headers: Sequence[str], names: Names) -> dict[str, Column]:
     found: dict[str, Column] = {}
     for position, header in enumerate(headers):
         words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower())
-        unit = values.UNITS[words.pop()] if len(words) > 1 and words[-1] in values.UNITS else None
+        unit = UNITS[words.pop()] if len(words) > 1 and words[-1] in UNITS else None
         key = "".join(words)
         found.setdefault(key, Column(position, header.strip(), 60.0 if key == "timelimitraw" else unit))
     return {

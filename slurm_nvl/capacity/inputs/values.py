@@ -9,14 +9,8 @@ import math
 import re
 from datetime import datetime, timedelta, timezone
 
-from slurm_nvl.capacity.units import DAY, HOUR, MINUTE
+from slurm_nvl.model.durations import parse_loosely
 
-UNITS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
-    **dict.fromkeys(("d", "day", "days"), DAY),
-}
 _ABSENT = {"", "-", "unknown", "none", "null", "n/a", "na", "nan", "unlimited", "partition_limit", "invalid"}
 _TRUTHS = {
     "1": True,
@@ -32,8 +26,6 @@ _LARGEST = 1e11  # as seconds since 1970, the year 5138: more is milliseconds, o
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '\u00a0\u202f\u2019])\d{3}(?:\1\d{3})*(?:\.\d+)?")
 _GROUPED_WITH_POINTS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3}){2,}")
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
-_WITH_UNIT = re.compile(r"([\d.,]+) ?([a-z]+) ?")
 _MOMENT = re.compile(
     r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:(?:T|,? +)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([AP]M)?)?"
     r" ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?",
@@ -83,26 +75,7 @@ def truth(text: str) -> bool:
 
 def duration(text: str, unit: float | None = 1.0) -> float:
     """Seconds, from 1-12:00:00, 90:00, 36h, 1h30m, or a bare number of `unit`."""
-    try:
-        if re.fullmatch(r"\d+-\d\d?", text):  # Slurm's days-hours
-            text += ":00"
-        if clock := _CLOCK.fullmatch(text):
-            days, hours, minutes, seconds = clock.groups()
-            if days and hours is None:  # Slurm's days-hours:minutes
-                hours, minutes, seconds = minutes, seconds, "0"
-            return (
-                number(days or "0") * DAY
-                + number(hours or "0") * HOUR
-                + int(minutes) * MINUTE
-                + float(seconds)
-            )
-        if len(text) < 40 and text[-1:].isalpha() and not _WITH_UNIT.sub("", text.lower()):
-            return sum(number(amount) * UNITS[name] for amount, name in _WITH_UNIT.findall(text.lower()))
-        if unit is not None:
-            return number(text) * unit
-    except (KeyError, ValueError, OverflowError):
-        pass
-    raise ValueError("a duration such as 90s, 36h, 10d or 1-12:00:00")
+    return parse_loosely(text, unit, number)
 
 
 def moment(text: str, unit: float = 1.0) -> float:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from slurm_nvl.capacity.inputs import table, values
 from slurm_nvl.capacity.jobs import MAX_JOBS, Job
-from slurm_nvl.capacity.units import DAY
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import Rack, rack_of_node
 from slurm_nvl.model.tag import JobTag, split_comment
 from slurm_nvl.slurm import accounting

@@ -8,7 +8,8 @@ from slurm_nvl.capacity.advice import Advice, JobOdds, SizeRow
 from slurm_nvl.capacity.estimate import Estimate, Measured
 from slurm_nvl.capacity.page.document import Figure, Note, Part, Section, Table
 from slurm_nvl.capacity.site import DEFAULT_UNAVAILABILITY
-from slurm_nvl.capacity.units import DAY, HOUR, chance, compact, spoken
+from slurm_nvl.capacity.units import chance, compact
+from slurm_nvl.model.durations import DAY, HOUR, spoken
 from slurm_nvl.model.words import counted
 
 

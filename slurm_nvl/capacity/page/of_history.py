@@ -10,7 +10,8 @@ from slurm_nvl.capacity.faults import FaultHistory, Outage
 from slurm_nvl.capacity.history import RUNGS, History
 from slurm_nvl.capacity.page import html, of_advice, plots, svg
 from slurm_nvl.capacity.page.document import Note, Part, Section, Table
-from slurm_nvl.capacity.units import HOUR, YEAR, compact, spoken
+from slurm_nvl.capacity.units import compact
+from slurm_nvl.model.durations import HOUR, YEAR, spoken
 from slurm_nvl.model.words import counted
 
 _MOST_ROWS = 15

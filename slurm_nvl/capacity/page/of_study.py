@@ -9,7 +9,8 @@ from slurm_nvl.capacity.page import html, plots, svg
 from slurm_nvl.capacity.page.document import Figure, Note, Part, Section, Table
 from slurm_nvl.capacity.sim.policies import Policy
 from slurm_nvl.capacity.sim.study import Spread, Study
-from slurm_nvl.capacity.units import HOUR, compact, spoken
+from slurm_nvl.capacity.units import compact
+from slurm_nvl.model.durations import HOUR, spoken
 from slurm_nvl.model.words import counted
 
 _MOST_VICTIMS = 10

@@ -12,7 +12,8 @@ from slurm_nvl.capacity.page import svg
 from slurm_nvl.capacity.page.document import Figure
 from slurm_nvl.capacity.page.svg import Axis, Chart
 from slurm_nvl.capacity.site import Site
-from slurm_nvl.capacity.units import compact, spoken
+from slurm_nvl.capacity.units import compact
+from slurm_nvl.model.durations import spoken
 from slurm_nvl.model.words import counted
 
 RUNG_COLOURS = {"swap": svg.BLUE, "move": svg.ORANGE, "requeue": svg.RED}

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from slurm_nvl.capacity.page.document import printable
-from slurm_nvl.capacity.units import DAY, HOUR, MINUTE, compact
+from slurm_nvl.capacity.units import compact
+from slurm_nvl.model.durations import DAY, HOUR, MINUTE
 
 WIDTH = 860
 INK, FAINT, GRID = "#1f2328", "#59636e", "#e6eaef"

@@ -11,7 +11,7 @@ from slurm_nvl.capacity.sim.floor import Placement, Room
 from slurm_nvl.capacity.sim.policies import Rules
 from slurm_nvl.capacity.sim.run import Follower, Run
 from slurm_nvl.capacity.sim.scheduler import Scheduler, Waiting
-from slurm_nvl.capacity.units import HOUR
+from slurm_nvl.model.durations import HOUR
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 from slurm_nvl.policy.defrag.plan import Plan

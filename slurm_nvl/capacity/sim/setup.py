@@ -10,8 +10,8 @@ from slurm_nvl.capacity.inputs.evidence import Request
 from slurm_nvl.capacity.sim.policies import Rules
 from slurm_nvl.capacity.sim.study import Scenario
 from slurm_nvl.capacity.site import MAX_DAYS, CapacitySettings, Site
-from slurm_nvl.capacity.units import DAY
 from slurm_nvl.errors import UsageError
+from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES
 from slurm_nvl.settings import load_section

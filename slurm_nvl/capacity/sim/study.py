@@ -16,7 +16,7 @@ from slurm_nvl.capacity.sim.policies import Policy, Rules
 from slurm_nvl.capacity.sim.replay import Incident, Replay, Sample
 from slurm_nvl.capacity.sim.run import Run
 from slurm_nvl.capacity.site import Site
-from slurm_nvl.capacity.units import DAY, HOUR, MINUTE, spoken
+from slurm_nvl.model.durations import DAY, HOUR, MINUTE, spoken
 from slurm_nvl.model.words import counted
 
 Scores = dict[str, float]

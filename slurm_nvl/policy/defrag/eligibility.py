@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 
 from slurm_nvl.model import pending_reasons
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.whole_jobs import WholeJob
-from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.constraints import is_plain
 from slurm_nvl.policy.defrag.settings import DefragSettings
 
@@ -31,7 +31,7 @@ def other_wait(job: WholeJob, now: float) -> str:
         if part.dependency:
             return f"{said if 'dependency' in said else 'waits for a dependency'}: {part.dependency}"
         if part.eligible_time > now + 1:
-            return f"waits for its begin time, in {words.duration(part.eligible_time - now)}"
+            return f"waits for its begin time, in {rounded(part.eligible_time - now)}"
         if part.reservation and not served:
             return f"waits for nodes of reservation {part.reservation}"
         if said:

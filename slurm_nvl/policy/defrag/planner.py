@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from math import inf
 
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.racks import GPUS_PER_NODE
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 from slurm_nvl.model.words import counted
@@ -116,7 +117,7 @@ class _Planner:
         self.depth -= 1
         wait, _ = natural_start(self.occupancy, job)
         if wait <= (0 if job.urgent else self.limits.soon_seconds):
-            return Skip(job.id, "soon", f"will have room within {words.duration(wait)}, as running jobs end")
+            return Skip(job.id, "soon", f"will have room within {rounded(wait)}, as running jobs end")
         return self._clear(job, wait)
 
     def _clear(self, job: PendingJob, wait: float) -> Plan | Skip:

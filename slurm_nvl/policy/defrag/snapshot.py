@@ -8,13 +8,14 @@ from math import inf
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.racks import GPUS_PER_NODE, rack_of_node
 from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
 from slurm_nvl.model.whole_jobs import WholeJob, amount
 from slurm_nvl.model.words import counted
-from slurm_nvl.policy.defrag import eligibility, words
+from slurm_nvl.policy.defrag import eligibility
 from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
 from slurm_nvl.policy.defrag.operations import Journal
@@ -198,7 +199,7 @@ class _SnapshotBuilder:
         if mix := next((part.features for part in parts if not is_plain(part.features)), ""):
             return f"waits for a mix of features that defrag cannot plan for, {mix}"
         if (retry := self.journal.retry_at.get(job.ref, 0)) > self.now:
-            return f"was served in vain; defrag tries again in {words.duration(retry - self.now)}"
+            return f"was served in vain; defrag tries again in {rounded(retry - self.now)}"
         licence = eligibility.missing_license(job.head.licenses, self.scheduler.free_licenses)
         return licence or self._over_quota(job, sum(shape.slices) + len(shape.slices) * shape.min_spares)
 

@@ -7,11 +7,12 @@ from enum import Enum, auto
 
 from slurm_nvl.model import hostlist, pending_reasons
 from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.model.signals import Signal
 from slurm_nvl.model.snapshot import PendingJob, Snapshot
 from slurm_nvl.model.whole_jobs import WholeJob
-from slurm_nvl.policy.defrag import eligibility, words
+from slurm_nvl.policy.defrag import eligibility
 from slurm_nvl.policy.defrag.occupancy import place
 from slurm_nvl.policy.defrag.operations import Operation, Victim
 from slurm_nvl.policy.defrag.plan import Plan
@@ -89,7 +90,7 @@ def why_over(
     if not job or not job.pending:
         return "was cancelled"
     if cluster.now > operation.deadline:
-        return f"did not start within {words.duration(operation.deadline - operation.began)}"
+        return f"did not start within {rounded(operation.deadline - operation.began)}"
     name = eligibility.reservation_name(operation.ref)
     if operation.reserved and all(reservation.name != name for reservation in cluster.reservations):
         return "lost its reservation"

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
+from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.snapshot import PendingJob
 from slurm_nvl.model.words import counted, listing, plural
 from slurm_nvl.policy.defrag.plan import Plan
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def gpu_hours(amount: float) -> str:
@@ -29,7 +24,7 @@ def deed(plan: Plan) -> str:
     """What a plan does, in words that follow "will"."""
     racks = listing(plan.racks)
     if plan.hold_seconds is not None:
-        when = duration(plan.hold_seconds)
+        when = rounded(plan.hold_seconds)
         return (
             f"hold {racks} for job {plan.job}, which backfill keeps passing over; it has room within {when}"
         )

@@ -7,7 +7,7 @@ from slurm_nvl.capacity.faults import FaultHistory, Outage, merge
 from slurm_nvl.capacity.runs import Stay
 from slurm_nvl.capacity.sim.outages import drawn
 from slurm_nvl.capacity.site import Site
-from slurm_nvl.capacity.units import DAY
+from slurm_nvl.model.durations import DAY
 
 
 def test_outages_that_touch_are_one_failure():

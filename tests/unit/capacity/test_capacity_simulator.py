@@ -13,7 +13,7 @@ from slurm_nvl.capacity.sim.policies import Policy, Rules
 from slurm_nvl.capacity.sim.replay import Replay
 from slurm_nvl.capacity.sim.study import Scenario, run_study, score
 from slurm_nvl.capacity.site import Site
-from slurm_nvl.capacity.units import DAY, HOUR
+from slurm_nvl.model.durations import DAY, HOUR
 from slurm_nvl.policy.recovery.ladder import Rung
 
 RULES = Rules(racks=2, rack_size=6, slice_size=4)
