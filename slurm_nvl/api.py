@@ -10,6 +10,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.slices import SlicePlan, plan_slices
 from slurm_nvl.slurm import cluster
+from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import generate, readers
 from slurm_nvl.topology.findings import Finding
 from slurm_nvl.topology.layout import Site
@@ -43,7 +44,7 @@ def generate_topology(
 ) -> Topology:
     """What `nvl topology generate` makes of these files. It reads no slurm.conf, and writes nothing."""
     sources = readers.read_inventories([os.fspath(path) for path in inventories])
-    made = generate.generate(sources, Site(cluster.Release.parse(slurm_version), rack_size=rack_size), form)
+    made = generate.generate(sources, Site(Release.parse(slurm_version), rack_size=rack_size), form)
     blocks = (block for block in made.layout.topology.blocks if block.nodes)
     racks = (Rack(block.name, tuple(block.nodes), made.layout.groups.get(block.name)) for block in blocks)
     return Topology(made.text, tuple(racks), tuple(made.findings))

@@ -13,8 +13,7 @@ from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.words import counted
 from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.cluster import Release
-from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE
+from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, Release
 from slurm_nvl.topology import generate as generating
 from slurm_nvl.topology import installed, readers, settings
 from slurm_nvl.topology.findings import Finding, faults

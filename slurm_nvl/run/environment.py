@@ -13,7 +13,7 @@ from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.model.variables import BASH_ENV_NAME, BYPASS_PROLOG_NAME, without_het_variables
 from slurm_nvl.run.folder import RUN_VARIABLE, RunFolder
 from slurm_nvl.run.processes import MARK_VARIABLE, mark
-from slurm_nvl.slurm.command import SHIM_FOLDER_VARIABLE
+from slurm_nvl.slurm.programs import SHIM_FOLDER_VARIABLE
 
 _CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _OPTION_PREFIXES = ("SLURM_", "_SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "PMI_", "PMIX_")

@@ -19,8 +19,8 @@ from slurm_nvl.site import bundle, host_checks, install, machine, probe, section
 from slurm_nvl.site.findings import Config, Finding, Fix
 from slurm_nvl.site.host_checks import Folder
 from slurm_nvl.slurm import cluster, conf_file, partitions, setup
-from slurm_nvl.slurm.command import locate
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+from slurm_nvl.slurm.programs import locate
 
 CHECKS = (
     *("slurm", "release", "topology", "backfill", "het-jobs", "privacy"),

@@ -14,8 +14,8 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.site.bundle import Paths
-from slurm_nvl.slurm.command import locate
 from slurm_nvl.slurm.errors import SlurmMissingError
+from slurm_nvl.slurm.programs import locate
 
 Outcome = Literal["written", "unchanged", "updated", "kept", "conflict"]
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.site.findings import Config, Finding, Fix, Level, or_ok, run
-from slurm_nvl.slurm import setup
-from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
+from slurm_nvl.slurm import releases
+from slurm_nvl.slurm.releases import OLDEST_RELEASE, Release
 
 _DEFAULT_BF_INTERVAL = 30
 _LONGEST_BF_INTERVAL = 10
@@ -45,10 +45,10 @@ def release(controller: str, client: Release) -> list[Finding]:
     if (oldest := min(Release.parse(controller), client)) < OLDEST_RELEASE:
         message = f"Slurm {oldest} cannot keep a slice in a rack. Upgrade to {OLDEST_RELEASE} or later."
         return [Finding("release", "problem", message)]
-    if not setup.survives_a_failed_component(controller):
+    if not releases.survives_a_failed_component(controller):
         message = (
             f"slurmctld {controller} can crash when a part of a heterogeneous job fails to start. "
-            f"{setup.COMPONENT_CRASH_FIXED} and later do not."
+            f"{releases.COMPONENT_CRASH_FIXED} and later do not."
         )
         return [Finding("release", "warning", message)]
     return [Finding("release", "ok", f"Slurm {controller}")]

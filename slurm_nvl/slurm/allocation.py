@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.command import run, table
 from slurm_nvl.slurm.errors import SlurmError
+from slurm_nvl.slurm.releases import Release
 
 _COLUMNS = (
     "JobID",

@@ -12,7 +12,7 @@ from typing import Protocol
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.slurm.cluster import Release
+from slurm_nvl.slurm.releases import Release
 
 
 class SlurmClient(Protocol):

@@ -4,34 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
-from slurm_nvl.slurm.errors import SlurmError
+from slurm_nvl.slurm.releases import Release
 
 _BLOCK = re.compile(r"^BlockName=(\S+)(?=.*\bBlockIndex=)(?:.*\bNodes=(\S*))?", re.MULTILINE)
 _SETTING = re.compile(r"^(\w+) *= ?(.*)$", re.MULTILINE)
-
-
-class Release(NamedTuple):
-    year: int
-    month: int
-
-    @classmethod
-    def parse(cls, text: str) -> Release:
-        match = re.search(r"(\d\d)\.(\d\d?)", text)
-        if not match:
-            raise SlurmError(f"{text.strip()!r} is not a Slurm release such as 24.11.")
-        return cls(int(match[1]), int(match[2]))
-
-    def __str__(self) -> str:
-        return f"{self.year}.{self.month:02}"
-
-
-OLDEST_RELEASE = Release(24, 5)  # brought BlockSizes and --segment
 
 
 def release() -> Release:

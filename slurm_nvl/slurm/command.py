@@ -7,24 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError, SlurmMissingError
+from slurm_nvl.slurm.programs import locate
 
 TIMEOUT_SECONDS = 30.0
-SHIM_FOLDER_VARIABLE = "NVL_SHIMS"  # set inside a run, where that folder leads PATH
 
 # A user's defaults for these commands would filter or reformat what we parse.
 _DISPLAY_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SACCT_", "SLURM_JSON", "SLURM_YAML")
 _UNREACHABLE = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
-
-
-def locate(program: str, environ: Mapping[str, str] = os.environ) -> str:
-    """The path of Slurm's own `program`, never of a run's shim for it."""
-    for folder in environ.get("PATH", os.defpath).split(os.pathsep):
-        path = os.path.join(folder, program)
-        if folder != environ.get(SHIM_FOLDER_VARIABLE) and os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    raise SlurmMissingError(
-        f"Slurm's {program} is not on PATH.\nRun this on a login node, or load the site's Slurm module."
-    )
 
 
 def run(

@@ -15,9 +15,9 @@ from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.slurm import cluster, libslurm
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
 from slurm_nvl.slurm.errors import SlurmError
+from slurm_nvl.slurm.releases import Release
 
 _NODE_COLUMNS = (
     "NodeList",

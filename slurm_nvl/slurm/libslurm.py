@@ -9,9 +9,9 @@ import subprocess
 import sys
 
 from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS
 from slurm_nvl.slurm.errors import SlurmError
+from slurm_nvl.slurm.releases import Release
 
 _TAKES_STEP_ID = Release(25, 11)
 _NO_VAL = 0xFFFFFFFE

@@ -21,11 +21,11 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS
 from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.pyslurm_worker import Refused, Unable
+from slurm_nvl.slurm.releases import Release
 
 T = TypeVar("T")
 

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from slurm_nvl.slurm.command import locate, run
+from slurm_nvl.slurm.command import run
 from slurm_nvl.slurm.errors import SlurmError
+from slurm_nvl.slurm.programs import locate
 
 _CALLS_NVL = re.compile(rb"\A#!.*(?:nvl[- ]sbatch|slurm_nvl)", re.DOTALL)
 _HELP_LINE = re.compile(r"^\s+(?:-\w, )?--([\w-]+)(=?)", re.MULTILINE)

@@ -8,15 +8,7 @@ from collections.abc import Sequence
 
 from slurm_nvl.slurm.command import run
 
-COMPONENT_CRASH_FIXED = "25.11.7"
 _TRIAL_SECONDS = 60
-
-
-def survives_a_failed_component(version: str) -> bool:
-    def numbers(text: str) -> list[int]:
-        return [int(number) for number in re.findall(r"[0-9]+", text)[:3]]
-
-    return numbers(version) >= numbers(COMPONENT_CRASH_FIXED)
 
 
 def config() -> dict[str, str]:

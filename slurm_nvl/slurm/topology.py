@@ -6,12 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_nvl.errors import NvlError
-from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError, SlurmMissingError
 
-FLEXIBLE_RELEASE = Release(25, 5)  # brought short blocks, empty blocks and topology.yaml
 MAX_BLOCK_LEVEL = 15  # a block is at most 2**15 base blocks
 MAX_NAME_DIGITS = 18  # a longer number at the end of a name overflows Slurm's host lists
 
@@ -24,24 +21,6 @@ class Host(NamedTuple):
     state: frozenset[str]
     partition: str
     has_gpus: bool
-
-
-def allows_short_blocks(release: Release) -> bool:
-    return release >= FLEXIBLE_RELEASE
-
-
-def reads_yaml(release: Release) -> bool:
-    return release >= FLEXIBLE_RELEASE
-
-
-def require_support(release: Release, form: str) -> None:
-    if release < OLDEST_RELEASE:
-        raise NvlError(f"Slurm {release} has no BlockSizes.\nUpgrade to {OLDEST_RELEASE} or later.")
-    if form == "yaml" and not reads_yaml(release):
-        raise NvlError(
-            f"Slurm {release} does not read topology.yaml, which came with {FLEXIBLE_RELEASE}.\n"
-            "Use --format conf."
-        )
 
 
 def sizes_in_effect(sizes: Sequence[int], base: int, blocks: int) -> list[int]:

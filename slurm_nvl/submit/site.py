@@ -9,6 +9,7 @@ from slurm_nvl.model.racks import GPUS_PER_NODE, NVL72_NODES, Rack
 from slurm_nvl.slurm import cluster, partitions
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmMissingError
 from slurm_nvl.slurm.partitions import Partition
+from slurm_nvl.slurm.releases import OLDEST_RELEASE
 
 
 class Floor(NamedTuple):
@@ -74,11 +75,11 @@ _NO_BLOCKS = (
 
 def _too_old() -> str:
     release = cluster.release()
-    if release >= cluster.OLDEST_RELEASE:
+    if release >= OLDEST_RELEASE:
         return ""
     return (
         f"Slurm {release} is too old to keep a slice in a rack.\n"
-        f"Ask the admin for {cluster.OLDEST_RELEASE} or later, or use plain sbatch."
+        f"Ask the admin for {OLDEST_RELEASE} or later, or use plain sbatch."
     )
 
 

@@ -15,7 +15,8 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.files import decode, read_bytes
 from slurm_nvl.model.words import counted
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
-from slurm_nvl.slurm.topology import reconfigure, require_support
+from slurm_nvl.slurm.releases import require_support
+from slurm_nvl.slurm.topology import reconfigure
 from slurm_nvl.topology import drift, installed, slurm_file
 from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.layout import Site

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE, require_support
+from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, require_support
 from slurm_nvl.topology import render
 from slurm_nvl.topology.fabric import assemble
 from slurm_nvl.topology.findings import Finding, listed, worst_first

@@ -11,11 +11,11 @@ from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text, write_atomically
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.cluster import OLDEST_RELEASE, Release
 from slurm_nvl.slurm.command import TIMEOUT_SECONDS
 from slurm_nvl.slurm.conf_file import read_slurm_conf
 from slurm_nvl.slurm.errors import SlurmError
-from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE, describe_loaded, reads_yaml
+from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, OLDEST_RELEASE, Release, reads_yaml
+from slurm_nvl.slurm.topology import describe_loaded
 from slurm_nvl.topology import slurm_file
 from slurm_nvl.topology.layout import Site
 from slurm_nvl.topology.slurm_file import BlockTopology, Form, TopologyFile

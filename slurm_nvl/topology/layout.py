@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.model.racks import NVL72_NODES
 from slurm_nvl.model.words import counted
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.conf_file import SlurmConf
-from slurm_nvl.slurm.topology import FLEXIBLE_RELEASE, MAX_BLOCK_LEVEL, allows_short_blocks
+from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, Release, allows_short_blocks
+from slurm_nvl.slurm.topology import MAX_BLOCK_LEVEL
 from slurm_nvl.topology.fabric import Fabric, FoundRack
 from slurm_nvl.topology.findings import Finding, Level, listed
 from slurm_nvl.topology.names import block_name

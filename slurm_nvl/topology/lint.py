@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.slurm.conf_file import SlurmConf
-from slurm_nvl.slurm.topology import MAX_NAME_DIGITS, allows_short_blocks, require_support
+from slurm_nvl.slurm.releases import allows_short_blocks, require_support
+from slurm_nvl.slurm.topology import MAX_NAME_DIGITS
 from slurm_nvl.topology.findings import Finding, Level, listed, place, worst_first
 from slurm_nvl.topology.layout import Site, is_level
 from slurm_nvl.topology.names import overflows

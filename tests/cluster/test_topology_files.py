@@ -8,8 +8,9 @@ import pytest
 from lab import wait_for
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.slurm.cluster import Release, parse_racks
+from slurm_nvl.slurm.cluster import parse_racks
 from slurm_nvl.slurm.conf_file import read_slurm_conf
+from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import installed
 from slurm_nvl.topology.check import check
 from slurm_nvl.topology.generate import generate

@@ -16,7 +16,7 @@ from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run import processes
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.slurm import steps
-from slurm_nvl.slurm.command import locate
+from slurm_nvl.slurm.programs import locate
 
 _MOST_TRIES = 3
 _RECONNECT_SECONDS = 2.5  # an agent that is alive finds a new supervisor sooner than this

@@ -11,7 +11,7 @@ from slurm_nvl.site.findings import Config, Fix
 from slurm_nvl.site.host_checks import Folder
 from slurm_nvl.site.machine import Machine, Program
 from slurm_nvl.site.probe import Answer
-from slurm_nvl.slurm.cluster import Release
+from slurm_nvl.slurm.releases import Release
 
 GOOD = "bf_interval=2,bf_continue,bf_hetjob_immediate"
 OFTEN = "bf_interval=2,bf_yield_interval=200000,bf_yield_sleep=100000"

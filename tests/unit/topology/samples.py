@@ -2,8 +2,8 @@
 
 import json
 
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.conf_file import SlurmConf
+from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import slurm_file
 from slurm_nvl.topology.generate import generate
 from slurm_nvl.topology.layout import Site

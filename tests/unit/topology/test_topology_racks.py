@@ -6,8 +6,8 @@ import pytest
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.hostlist import expand
-from slurm_nvl.slurm.cluster import Release
 from slurm_nvl.slurm.conf_file import SlurmConf
+from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import slurm_file
 from slurm_nvl.topology.layout import Site
 from slurm_nvl.topology.lint import lint
