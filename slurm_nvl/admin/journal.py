@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
-from slurm_nvl.policy.defrag.operations import Journal, Operation, Victim
+from slurm_nvl.model import stored
+from slurm_nvl.policy.defrag.operations import Journal
 
-FORMAT_VERSION = 1
 _NAME, _LOCK, _PAUSED = "journal.json", "lock", "paused"
 
 
@@ -23,22 +21,11 @@ def load(state_dir: str) -> Journal:
     path = os.path.join(state_dir, _NAME)
     if not os.access(path, os.R_OK):
         return Journal()
-    try:
-        values = json.loads(read_bytes(path))
-        if (version := values.pop("version")) > FORMAT_VERSION:
-            raise NvlError(f"{path} is of a newer format ({version}).\nUpgrade nvl.")
-        values["operations"] = [
-            Operation(**entry | {"victims": [Victim(**victim) for victim in entry["victims"]]})
-            for entry in values["operations"]
-        ]
-        return Journal(**values)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise NvlError(f"{path} is damaged.\nMove it away; reservations expire by themselves.") from None
+    return stored.load(Journal, read_bytes(path), path, "Move it away; reservations expire by themselves.")
 
 
 def save(state_dir: str, journal: Journal) -> None:
-    text = json.dumps({"version": FORMAT_VERSION, **asdict(journal)})
-    write_atomically(os.path.join(state_dir, _NAME), text)
+    write_atomically(os.path.join(state_dir, _NAME), stored.dump(journal))
 
 
 @contextlib.contextmanager

@@ -23,9 +23,16 @@ _SCALARS: dict[object, set[type]] = {str: {str}, **dict.fromkeys(_NUMBERS, _NUMB
 
 @dataclass(frozen=True)
 class Record:
-    """A frozen value that is stored. A mutable one declares the same field for itself."""
+    """A frozen value that is stored."""
 
     # Under a field's own name lie the unknown keys of a nested value that has no such place.
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
+
+
+@dataclass
+class MutableRecord:
+    """As Record: a dataclass that changes cannot inherit from a frozen one."""
+
     unknown: dict[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
 
 

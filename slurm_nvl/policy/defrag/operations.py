@@ -10,6 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
+from slurm_nvl.model.stored import MutableRecord
+
 _HOUR = 3600
 
 # A victim's way: untouched -> warning -> warned -> evicting -> evicted -> done. It can skip to done.
@@ -17,7 +19,7 @@ Stage = Literal["untouched", "warning", "warned", "evicting", "evicted", "done"]
 
 
 @dataclass
-class Victim:
+class Victim(MutableRecord):
     id: int
     ref: str
     user: str
@@ -40,7 +42,7 @@ class Victim:
 
 
 @dataclass
-class Operation:
+class Operation(MutableRecord):
     """One plan being carried out."""
 
     job: int
@@ -68,7 +70,7 @@ class Operation:
 
 
 @dataclass
-class Journal:
+class Journal(MutableRecord):
     operations: list[Operation] = field(default_factory=list)
     moves: dict[str, int] = field(default_factory=dict)
     moved_for: dict[str, list[str]] = field(default_factory=dict)  # by victim: whom it made room for
