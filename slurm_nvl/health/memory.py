@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import write_atomically
+from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.health.settings import HealthSettings
-from slurm_nvl.health.xids import Ledger, Xid
+from slurm_nvl.health.xids import Ledger
+from slurm_nvl.model import stored
 from slurm_nvl.model.health_rules import Symptom
 
-_VERSION = 1
+_Kept = TypeVar("_Kept", bound=stored.MutableRecord)
 
 
 class Reading(NamedTuple):
@@ -28,7 +28,7 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Memory:
+class Memory(stored.MutableRecord):
     """Since the boot."""
 
     boot: str = ""
@@ -60,7 +60,7 @@ class Memory:
 
 
 @dataclass
-class History:
+class History(stored.MutableRecord):
     """Across boots."""
 
     gpus: int = 0  # the most that it has had
@@ -76,23 +76,11 @@ class Store:
         self._history_file = os.path.join(settings.history_dir, f"{os.uname().nodename}.json")
 
     def memory(self) -> Memory:
-        values, boot = _load(self._memory_file), _boot_id()
-        with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
-            if values["boot"] == boot:
-                xids, count = values["ledger"]
-                values["ledger"] = Ledger((Xid(*xid) for xid in xids), count)
-                values["readings"] = {
-                    source: Reading(taken, tuple(Symptom(*sign) for sign in signs))
-                    for source, (taken, signs) in values["readings"].items()
-                }
-                return Memory(**values)
-        return Memory(boot)
+        memory, boot = _load(Memory, self._memory_file), _boot_id()
+        return memory if memory.boot == boot else Memory(boot)
 
     def history(self) -> History:
-        try:
-            return History(**_load(self._history_file))
-        except TypeError:
-            return History()
+        return _load(History, self._history_file)
 
     @contextlib.contextmanager
     def locked(self, timeout: float) -> Iterator[tuple[Memory, History]]:
@@ -109,12 +97,10 @@ class Store:
             try:
                 yield memory, history
             finally:
-                _save(
-                    self._memory_file, vars(memory) | {"ledger": (list(memory.ledger), memory.ledger.count)}
-                )
+                write_atomically(self._memory_file, stored.dump(memory))
                 if repr(history) != before:
                     make_private_folder(os.path.dirname(self._history_file))
-                    _save(self._history_file, vars(history))
+                    write_atomically(self._history_file, stored.dump(history))
 
 
 def make_private_folder(path: str) -> None:
@@ -148,15 +134,9 @@ def _boot_id() -> str:
         return file.read().strip()
 
 
-def _load(path: str) -> dict[str, Any]:
-    """Nothing, from a file that is missing, damaged or of another version: all of it can be learnt again."""
+def _load(shape: type[_Kept], path: str) -> _Kept:
+    """Blank, from a file that is missing, damaged or of a newer version: all of it can be learnt again."""
     try:
-        with open(path, "rb") as file:
-            values = json.load(file)
-    except (OSError, ValueError):
-        return {}
-    return values if isinstance(values, dict) and values.pop("version", None) == _VERSION else {}
-
-
-def _save(path: str, values: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"version": _VERSION, **values}))
+        return stored.load(shape, read_bytes(path), path)
+    except NvlError:
+        return shape()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_nvl.health.gpu_checks import RECOVERY_RULES
 from slurm_nvl.health.probes.nvidia_smi import pci_address
@@ -51,6 +51,14 @@ class Ledger:
         self._latest = {xid[:3]: xid for xid in xids}
         self.count = count
         self.before_boot: list[Xid] = []
+
+    @classmethod
+    def from_stored(cls, value: list[Any]) -> Ledger:
+        xids, count = value
+        return cls((Xid(*xid) for xid in xids), count)
+
+    def to_stored(self) -> list[Any]:
+        return [list(self), self.count]
 
     def __iter__(self) -> Iterator[Xid]:
         return iter(sorted(self._latest.values(), key=lambda xid: xid.order))

@@ -79,6 +79,10 @@ def _build(hint: Any, value: Any) -> Any:
         return _build_record(kind, value)
     if type(value) in _SCALARS.get(kind, ()):
         return value
+    if hasattr(kind, "from_stored"):  # a class with a form of its own; it has `to_stored` too
+        return kind.from_stored(value)
+    if isinstance(value, list) and hasattr(kind, "_fields"):  # a NamedTuple, stored by position
+        return kind(*map(_build, _field_types(kind).values(), value))
     if isinstance(value, list) and kind in (list, tuple):
         if kind is list or inner[-1] is ...:
             return kind(_build_each(inner[0], value))
@@ -112,6 +116,8 @@ def _plain(value: Any) -> Any:
     """What json cannot write by itself, one level deep."""
     if isinstance(value, bytes):
         return binascii.b2a_base64(value, newline=False).decode()
+    if hasattr(value, "to_stored"):
+        return value.to_stored()
     values = {each.name: getattr(value, each.name) for each in fields(value)}
     for key, kept in values.pop("unknown", {}).items():
         values[key] = _plain(values[key]) | kept if key in values else kept
