@@ -33,7 +33,7 @@ def plan(path: str | None, as_json: bool) -> None:
 
         state, _, limits = live.observe()
     else:
-        state, limits = snapshot_file.load(path), load_defrag_settings()
+        state, limits = snapshot_file.load(path, warn), load_defrag_settings()
     outcome = planner.plan(state, limits, time.monotonic)
     if as_json:
         print_json(outcome.to_dict())

@@ -27,27 +27,30 @@ _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 Job = TypeVar("Job", RunningJob, PendingJob)
 
 
-def load(path: str) -> Snapshot:
-    """The snapshot in a file; "-" is standard input."""
+def load(path: str, warn: Callable[[str], None]) -> Snapshot:
+    """The snapshot in a file; "-" is standard input. `warn` is told of the keys that were passed over."""
     document = _parse(read_text("/dev/stdin" if path == "-" else path), path)
     try:
-        return from_document(document)
+        return _from_document(document, lambda text: warn(f"{path}: {text}"))
     except NvlError as error:
         raise NvlError(f"{path}: {error}") from None
 
 
-def from_document(document: object) -> Snapshot:
+def _from_document(document: object, warn: Callable[[str], None]) -> Snapshot:
     if not isinstance(document, dict) or not document.get("racks"):
         raise NvlError(
             'a snapshot needs racks, as in `racks: {r1: "r1n[01-18]"}`.\n`nvl snapshot` writes one.'
         )
     if _whole(document.get("version", FORMAT_VERSION), "version") > FORMAT_VERSION:
         raise NvlError(f"this snapshot is of a newer format ({document['version']}).\nUpgrade nvl.")
-    _refuse_unknown(document, _SECTIONS, "a snapshot")
-    reader = _Reader(document["racks"])
+    # nvl writes a version, and a later release may write more keys. Without one, an unknown key is a slip.
+    reader = _Reader(document["racks"], strict="version" not in document)
+    reader.check_keys(document, _SECTIONS, "a snapshot")
     running = reader.jobs(document.get("running"), RunningJob, "running")
     pending = reader.jobs(document.get("pending"), PendingJob, "pending")
     _refuse_repeats([job.id for job in running] + [job.id for job in pending], "job {} is listed twice.")
+    if reader.passed_over:
+        warn(f"passed over keys that this nvl does not know: {', '.join(reader.passed_over):.200}.")
     return Snapshot(
         reader.racks,
         reader.node_set(document.get("unavailable"), "unavailable"),
@@ -59,7 +62,7 @@ def from_document(document: object) -> Snapshot:
 
 
 def to_document(snapshot: Snapshot) -> dict[str, Any]:
-    """Plain values that `from_document` reads back. Keys at their defaults are left out."""
+    """Plain values that `load` reads back. Keys at their defaults are left out."""
     in_racks = {node for rack in snapshot.racks for node in rack.nodes}
     hosts = functools.cache(lambda nodes: hostlist.compress_sorted(in_racks.intersection(nodes)))
 
@@ -129,7 +132,9 @@ def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 
 class _Reader:
-    def __init__(self, racks: object) -> None:
+    def __init__(self, racks: object, strict: bool) -> None:
+        self._strict = strict
+        self.passed_over: dict[str, None] = {}
         self._allowance = _MOST_HOSTS
         self._sets: dict[str, frozenset[str]] = {}
         if not isinstance(racks, dict):
@@ -171,17 +176,25 @@ class _Reader:
             raise NvlError(f"entry {position} of {section} needs `id` and `{needed}`.")
         where = f"{section} job {_whole(entry['id'], f'the id of entry {position} of {section}')}"
         converters = self._converters[shape]
-        _refuse_unknown(entry, converters, where)
+        self.check_keys(entry, converters, where)
         values: dict[str, Any] = {
             key: converters[key](value, f"{where}: {key}")
             for key, value in entry.items()
-            if value is not None
+            if key in converters and value is not None
         }
         if shape is RunningJob:
             values.setdefault("gpus", GPUS_PER_NODE * len(values["nodes"]))
         elif values.setdefault("spares", values.get("min_spares", 0)) < values.get("min_spares", 0):
             raise NvlError(f"{where} has more min_spares than spares.")
         return shape(**values)
+
+    def check_keys(self, values: dict[Any, object], known: Collection[str], where: str) -> None:
+        for key in values:
+            if key in known:
+                continue
+            if self._strict:
+                raise NvlError(f"{where} has no key {key!r:.40}.\nIt knows: {', '.join(known)}.")
+            self.passed_over[f"{key!r:.40}"] = None
 
     def node_set(self, value: object, where: str) -> frozenset[str]:
         if not isinstance(value, str):
@@ -239,12 +252,6 @@ def _switch(value: object, where: str) -> bool:
 
 def _shown(value: object) -> str:
     return f"a {type(value).__name__}" if isinstance(value, list | dict) else f"{value!r:.40}"
-
-
-def _refuse_unknown(values: dict[Any, object], known: Collection[str], where: str) -> None:
-    for key in values:
-        if key not in known:
-            raise NvlError(f"{where} has no key {key!r:.40}.\nIt knows: {', '.join(known)}.")
 
 
 def _refuse_repeats(items: list[Any], complaint: str) -> None:

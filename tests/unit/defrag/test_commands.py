@@ -91,7 +91,7 @@ def test_a_saved_snapshot_reads_back(tmp_path, as_json):
         state = brute_force.small_cluster(seed)
         state = replace(state, pending=(replace(state.pending[0], waits_for='is "odd": {é}', user="no"),))
         (tmp_path / "saved").write_text(snapshot_file.dump(state, as_json))
-        again = snapshot_file.load(str(tmp_path / "saved"))
+        again = snapshot_file.load(str(tmp_path / "saved"), pytest.fail)
         assert [replace(job, nodes=set(job.nodes)) for job in again.running] == [
             replace(job, nodes=set(job.nodes)) for job in state.running
         ]
