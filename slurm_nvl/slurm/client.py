@@ -42,6 +42,9 @@ class SlurmClient(Protocol):
         For more than one ref, squeue fetches the whole queue.
         """
 
+    def jobs_on_nodes(self) -> list[Job]:
+        """The jobs that hold nodes. It is always a single request, which `jobs` is not."""
+
     def has_steps(self, job_ids: Collection[int]) -> bool:
         """Whether srun has a step running in any of these jobs or components."""
 

@@ -100,9 +100,7 @@ class CommandClient:
         self._run("scontrol", "update", f"nodename={hostlist.compress(names)}", *changes)
 
     def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[Job]:
-        columns = [*_TEXT_COLUMNS.values(), *_NUMBER_COLUMNS.values(), *_OTHER_COLUMNS]
-        columns += [_SEGMENT_COLUMN] * self._tells_segments
-        states = ["--states=all"] * ended
+        columns, states = self._job_columns, ["--states=all"] * ended
         rows = {row["JobId"]: row for row in _squeue(columns, refs, *states)}
         # squeue folds a requeued task into its array's waiting record. Its --array undoes that, but
         # prints a row for every task, so it is first asked only which records there are.
@@ -119,6 +117,10 @@ class CommandClient:
                 rows = {job: row for job, row in rows.items() if job not in first}
                 rows |= {row["JobId"]: row for row in _squeue(columns, first.values(), "--array", *states)}
         return sorted(map(_job, rows.values()), key=lambda job: job.id)
+
+    def jobs_on_nodes(self) -> list[Job]:
+        rows = _squeue(self._job_columns, (), "--states=running,suspended,stopped,configuring,completing")
+        return sorted(map(_job, rows), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
         return parse_reservations(self._run("scontrol", "--oneliner", "show", "reservation"))
@@ -195,8 +197,9 @@ class CommandClient:
         self._run("scontrol", "update", f"jobid={ref}", change)
 
     @functools.cached_property
-    def _tells_segments(self) -> bool:
-        return _SEGMENT_COLUMN in self._run("squeue", "--helpFormat")
+    def _job_columns(self) -> list[str]:
+        segment = [_SEGMENT_COLUMN] * (_SEGMENT_COLUMN in self._run("squeue", "--helpFormat"))
+        return [*_TEXT_COLUMNS.values(), *_NUMBER_COLUMNS.values(), *_OTHER_COLUMNS, *segment]
 
 
 def _alone(job: Job) -> str:

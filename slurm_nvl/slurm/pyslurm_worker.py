@@ -8,14 +8,10 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.jobs import ENDED_STATES, Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm.pyslurm_records import job_record, node_record, reservation_record
 
-_ENDED = frozenset(
-    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
-    | {"OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"}
-)
 _RESERVATION_FLAGS = ["IGNORE_RUNNING_JOBS", "FLEX", "NO_JOB_HOLD_AFTER_END"]
 
 
@@ -41,7 +37,7 @@ class Calls:
         return {node.name: node_record(node) for node in self._api.Nodes.load().values() if node.partitions}
 
     def jobs(self, ended: bool) -> list[Job]:
-        found = (job for job in self._api.Jobs.load().values() if ended or job.state not in _ENDED)
+        found = (job for job in self._api.Jobs.load().values() if ended or job.state not in ENDED_STATES)
         return sorted(map(job_record, found), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
