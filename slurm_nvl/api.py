@@ -9,7 +9,7 @@ from slurm_nvl import membership
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.slices import SlicePlan, plan_slices
-from slurm_nvl.slurm import cluster
+from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import generate, readers
 from slurm_nvl.topology.findings import Finding
@@ -52,4 +52,4 @@ def generate_topology(
 
 def live_racks() -> list[Rack]:
     """The racks that slurmctld has loaded."""
-    return cluster.racks()
+    return CommandClient().racks()

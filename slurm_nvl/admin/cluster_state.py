@@ -14,7 +14,6 @@ from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.signals import directive
 from slurm_nvl.model.whole_jobs import WholeJob, gather
-from slurm_nvl.slurm import cluster, policy, topology
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
@@ -31,13 +30,13 @@ def look(slurm: SlurmClient, ended: bool = False) -> ClusterState:
 def read(slurm: SlurmClient, ended: bool = False) -> SchedulerState:
     with ThreadPoolExecutor() as pool:
         settings, rules, blocks = (
-            pool.submit(cluster.config),
-            pool.submit(policy.partitions),
-            pool.submit(_layout),
+            pool.submit(slurm.config),
+            pool.submit(slurm.partitions),
+            pool.submit(slurm.topology),
         )
         seen = look(slurm, ended)
         config, partitions, layout = settings.result(), rules.result(), blocks.result()
-    if not (racks := [rack for rack in cluster.parse_racks(layout) if rack.nodes]):
+    if not (racks := [rack for rack in layout.racks if rack.nodes]):
         raise NvlError(
             "Slurm knows no racks: it has no block topology.\nMake one with `nvl topology generate`."
         )
@@ -50,12 +49,12 @@ def read(slurm: SlurmClient, ended: bool = False) -> SchedulerState:
         seen,
         racks,
         partitions,
-        nested="AggregatedBlock" in layout,
+        nested=layout.nested,
         fifo=config.get("PriorityType") == "priority/basic",
         exempt_seconds=parse_slurm_time(config.get("PreemptExemptTime", "")) or 0,
-        qos=_qos_rules() if accounting else {},
-        free_licenses=policy.free_licenses() if any(job.head.licenses for job in waiting) else {},
-        quotas=policy.quotas() if limited else (),
+        qos=_qos_rules(slurm) if accounting else {},
+        free_licenses=slurm.free_licenses() if any(job.head.licenses for job in waiting) else {},
+        quotas=slurm.quotas() if limited else (),
         segments=_segments(slurm, waiting, max(len(rack.nodes) for rack in racks)),
     )
 
@@ -63,10 +62,6 @@ def read(slurm: SlurmClient, ended: bool = False) -> SchedulerState:
 def script_option(slurm: SlurmClient, job: WholeJob, option: str) -> str:
     """Empty for an interactive job, and for one whose script is not ours to read."""
     return directive(_unless_refused(lambda: slurm.script(job.head.id)), option)
-
-
-def _layout() -> str:
-    return _unless_refused(topology.describe_loaded)  # some releases call a flat topology an error
 
 
 def _unless_refused(ask: Callable[[], str]) -> str:
@@ -78,9 +73,9 @@ def _unless_refused(ask: Callable[[], str]) -> str:
         return ""
 
 
-def _qos_rules() -> dict[str, QosRules] | None:
+def _qos_rules(slurm: SlurmClient) -> dict[str, QosRules] | None:
     with contextlib.suppress(SlurmError):
-        return policy.qos_rules()
+        return slurm.qos_rules()
     return None
 
 

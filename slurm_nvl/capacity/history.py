@@ -24,6 +24,7 @@ from slurm_nvl.model.durations import DAY, HOUR
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.words import counted
 from slurm_nvl.settings import load_section
+from slurm_nvl.slurm.client import SlurmClient
 
 DEFAULT_DAYS = 90.0
 RUNGS = ("swap", "move", "requeue")
@@ -99,23 +100,25 @@ class History:
         }
 
 
-def collect(request: Request, defrag_dir: str | None = None) -> History:
+def collect(slurm: SlurmClient, request: Request, defrag_dir: str | None = None) -> History:
     """A source that was named must be readable. One that is merely the default may be missing."""
     now = time.time()
     since = now - (request.days or DEFAULT_DAYS) * DAY
     gaps: list[str] = []
-    found = logs.read(request.logs, since, now)
+    found = logs.read(slurm, request.logs, since, now)
     if found.unreadable:
         gaps.append(f"{counted(found.unreadable, 'run log')} could not be read.")
     evictions = [one for one in _evictions(_audit(defrag_dir, gaps)) if since <= one.time <= now]
-    racks = evidence.known_racks(request)
+    racks = evidence.known_racks(slurm, request)
     history = None
     if request.faults and request.faults != evidence.LOGS:
-        history = evidence.read_history(request, racks)
+        history = evidence.read_history(slurm, request, racks)
     elif not request.faults:
         try:
-            racks = racks or outages.live_racks()
-            history = outages.from_slurm(outages.Scope((now - since) / DAY, None, racks, request.ignore))
+            racks = racks or outages.live_racks(slurm)
+            history = outages.from_slurm(
+                slurm, outages.Scope((now - since) / DAY, None, racks, request.ignore)
+            )
         except NvlError as error:
             if not (racks or found.runs or evictions or request.logs or defrag_dir):
                 raise _nothing_to_report(error) from None

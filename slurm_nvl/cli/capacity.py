@@ -18,6 +18,7 @@ from slurm_nvl.capacity.page.document import Note, Section, Table, printable
 from slurm_nvl.capacity.site import MAX_DAYS, MAX_FLEET, MAX_RACK_SIZE, MAX_RACKS
 from slurm_nvl.cli.output import console, json_option, print_json, save
 from slurm_nvl.model.durations import MINUTE
+from slurm_nvl.slurm.command_client import CommandClient
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -127,7 +128,7 @@ def _drawn(table: Table, width: int) -> RenderableType:
 @json_option
 def capacity(days: float | None, svg: str | None, as_json: bool, **options: Any) -> None:
     """Say which slice size and how many spares suit a site."""
-    advice = advise(gather(take_request(options, days)), Question(**options))
+    advice = advise(gather(CommandClient(), take_request(options, days)), Question(**options))
     if svg:
         from slurm_nvl.capacity.page.plots import usable_nodes
         from slurm_nvl.capacity.page.svg import standalone

@@ -11,6 +11,7 @@ from slurm_nvl.capacity.history import collect
 from slurm_nvl.capacity.page import of_history
 from slurm_nvl.cli.capacity import DAYS, show, site_options, take_request
 from slurm_nvl.cli.output import json_option, print_json, save
+from slurm_nvl.slurm.command_client import CommandClient
 
 _DEFAULT_PAGE = "nvl-report.html"
 
@@ -25,7 +26,7 @@ def report(
     days: float | None, defrag_dir: str | None, output: str | None, as_json: bool, **options: Any
 ) -> None:
     """Write a page on failures, recoveries and what spares and defrag cost."""
-    history = collect(take_request(options, days), defrag_dir)
+    history = collect(CommandClient(), take_request(options, days), defrag_dir)
     if page := output or (None if as_json else _DEFAULT_PAGE):
         save(page, of_history.page(history))
     if as_json:

@@ -9,15 +9,17 @@ import sys
 from typing import NoReturn
 
 from slurm_nvl.cli.main import exit_with
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.model.racks import NVL72_NODES
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.settings import load_section
-from slurm_nvl.slurm import sbatch
+from slurm_nvl.slurm.command_client import CommandClient
+from slurm_nvl.slurm.programs import become, find_sbatch
 from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.submit.options import Options
 from slurm_nvl.submit.request import parse_command_line, read_request
-from slurm_nvl.submit.site import LiveSite
+from slurm_nvl.submit.site import TargetCluster
 from slurm_nvl.submit.submission import Submission, prepare, prepare_or_pass_on
 
 HELP = """\
@@ -48,13 +50,14 @@ def main(in_a_run: bool = False) -> NoReturn:
 def submit(argv: list[str], in_a_run: bool = False) -> int:
     """Returns only where nothing is submitted; otherwise this process becomes sbatch."""
     environ = _environment_as_given()
-    command_line = parse_command_line(argv, environ)
+    slurm = CommandClient()  # whatever the site's back end: pyslurm takes longer to start than it would save
+    command_line = parse_command_line(argv, lambda: slurm.help_text("sbatch", environ))
     typed = Options(command_line.options)
     if "help" in typed:
-        print(f"{HELP}\n{sbatch.help_text(environ)}".rstrip())
+        print(f"{HELP}\n{slurm.help_text('sbatch', environ)}".rstrip())
         return 0
     if typed.last_of("version", "usage", "autocomplete"):
-        sbatch.become(sbatch.find(environ), ["sbatch", *command_line.components[0]], environ, None)
+        become(find_sbatch(environ), ["sbatch", *command_line.components[0]], environ, None)
 
     request = read_request(command_line, environ)
     options = request.options
@@ -62,7 +65,7 @@ def submit(argv: list[str], in_a_run: bool = False) -> int:
     if "json" in options and not dry_run:
         raise UsageError("--json goes with --dry-run.\nFor the bare job id, use --parsable.")
     clusters = options.get("clusters") or environ.get("SLURM_CLUSTERS", "")
-    site = LiveSite(options.get("partition"), clusters, may_assume=dry_run)
+    site = TargetCluster(slurm, SYSTEM_CLOCK, options.get("partition"), clusters, may_assume=dry_run)
     settings = load_section("submit", SubmitSettings), load_section("run", RunSettings)
     submission = (prepare_or_pass_on if in_a_run else prepare)(request, site, *settings)
 
@@ -71,10 +74,10 @@ def submit(argv: list[str], in_a_run: bool = False) -> int:
         _say(f"{submission.note} {assumption}".strip())
         _show(submission, as_json="json" in options)
     else:
-        program = sbatch.find(environ)
+        program = find_sbatch(environ)
         if "quiet" not in options and ("parsable" not in options or submission.note_is_warning):
             _say(submission.note)
-        sbatch.become(program, submission.argv, submission.environ, submission.stdin)
+        become(program, submission.argv, submission.environ, submission.stdin)
     return 0
 
 

@@ -21,6 +21,7 @@ from slurm_nvl.cli.output import console, json_option, print_json, save
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import MINUTE
 from slurm_nvl.model.slices import DEFAULT_SPARES
+from slurm_nvl.slurm.command_client import CommandClient
 
 _LOAD = quantity(values.share, "a share above 0 and up to 2, such as 0.8 or 80%", 1e-6, 2)
 _PRICE = quantity(values.number, "a price of 0 or more", 0)
@@ -55,7 +56,7 @@ def simulate(
     if html and (os.path.isdir(html) or not os.path.isdir(os.path.dirname(html) or ".")):
         raise NvlError(f"cannot write {html}.\nName a file in a folder that exists.")  # before the wait
     chosen = [policy for policy in Policy if policy.value in policies or not policies]
-    inputs = scenario(take_request(options), Choices(**options))
+    inputs = scenario(CommandClient(), take_request(options), Choices(**options))
     with _progress_bar() as advance:
         study = run_study(inputs, chosen, range(seed, seed + seeds), advance)
     if as_json:

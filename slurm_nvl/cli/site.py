@@ -41,9 +41,10 @@ def doctor(
     Exits 1 on a problem: something that stops jobs or a feature. With a warning they work, less well.
     """
     from slurm_nvl.site.doctor import Trial, examine
+    from slurm_nvl.slurm.command_client import CommandClient
 
     trial = Trial(hostlist.expand(nodelist or ""), partition) if probe or nodelist or partition else None
-    findings = examine(trial, daemon_user)
+    findings = examine(CommandClient(), trial, daemon_user)
     levels = Counter(finding.level for finding in findings)
     failed = bool(levels["problem"] or (strict and levels["warning"]))
     if as_json:

@@ -8,11 +8,12 @@ import click
 
 from slurm_nvl.cli import topology_view as view
 from slurm_nvl.cli.output import json_option, print_json, save, warn
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.words import counted
-from slurm_nvl.slurm import cluster
+from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, Release
 from slurm_nvl.topology import generate as generating
 from slurm_nvl.topology import installed, readers, settings
@@ -90,7 +91,9 @@ def generate(
     INVENTORIES are files or folders in any mix of formats; `-` is standard input.
     """
     form = form or installed.form_by_name(output or "") or "conf"
-    site = installed.find_site(release, slurm_conf, rack_size or settings.load().rack_size, form)
+    site = installed.find_site(
+        CommandClient(), release, slurm_conf, rack_size or settings.load().rack_size, form
+    )
     sources = _read(inventories)
     if output:
         installed.refuse_overwriting(output, sources)
@@ -122,9 +125,10 @@ def discover(nodelist: str, no_allocate: bool, timeout: int, output: str | None,
     """Ask the live nodes for their NVLink domains, and print an inventory."""
     from slurm_nvl.topology import discover as discovering
 
-    hosts = discovering.find_hosts(hostlist.expand(nodelist))
+    slurm = CommandClient()
+    nodes = discovering.find_nodes(slurm, hostlist.expand(nodelist))
     answers = list(
-        view.with_progress(discovering.ask_all(hosts, not no_allocate, timeout), len(hosts), "Asking")
+        view.with_progress(discovering.ask_all(slurm, nodes, not no_allocate, timeout), len(nodes), "Asking")
     )
     silent = discovering.silent_nodes(answers)
     view.warn_of(silent)
@@ -170,16 +174,16 @@ def check(
     """
     from slurm_nvl.topology import check as checking
 
-    site_settings = settings.load()
+    slurm, site_settings = CommandClient(), settings.load()
     path = path or next(filter(installed.form_of_file, inventories), None)
     form = installed.form_of_file(path or "") or "conf"
-    site = installed.find_site(release, slurm_conf, rack_size or site_settings.rack_size, form)
+    site = installed.find_site(slurm, release, slurm_conf, rack_size or site_settings.rack_size, form)
     sources = _read([other for other in inventories if other != path] or site_settings.inventory)
     if not path:
         form = installed.form_in_use(site)
-        site = installed.find_site(release, slurm_conf, site.rack_size, form)
+        site = installed.find_site(slurm, release, slurm_conf, site.rack_size, form)
         path = installed.path_of(site, form)
-    findings = checking.check(path, sources, site, ask_controller=not offline)
+    findings = checking.check(path, sources, site, None if offline else slurm)
     is_well = not faults(findings)
     if as_json:
         print_json({"file": path, "ok": is_well, "findings": view.findings_json(findings)})
@@ -212,22 +216,22 @@ def apply(
     """
     from slurm_nvl.topology import apply as applying
 
-    site_settings = settings.load()
+    slurm, site_settings = CommandClient(), settings.load()
     paths = inventories or site_settings.inventory
     if not paths:
         raise UsageError("apply needs an inventory.\nName one, or set topology.inventory in nvl.yaml.")
     site = installed.find_site(
-        installed.controller_release(), None, rack_size or site_settings.rack_size, "conf"
+        slurm, installed.controller_release(slurm), None, rack_size or site_settings.rack_size, "conf"
     )
     old = installed.read_if_usable(installed.path_of(site, installed.form_in_use(site)))
     own_form = installed.form_of_file(paths[0]) if len(paths) == 1 else None
     if own_form and form in (None, own_form):
-        change = applying.prepare(read_text(paths[0]), own_form, site, old)
+        change = applying.prepare(slurm, read_text(paths[0]), own_form, site, old)
         findings = change.findings
     else:
         form = form or installed.form_in_use(site)
         made = generating.generate(_read(paths), site, form, old)
-        change, findings = applying.prepare(made.text, form, site, old), made.findings
+        change, findings = applying.prepare(slurm, made.text, form, site, old), made.findings
     if strict:
         _refuse_faults(findings)
     view.warn_of(findings)
@@ -237,7 +241,7 @@ def apply(
         applying.refuse_harm(change, site_settings.max_lost_percent)
     is_applied = change.is_needed and not dry_run
     if is_applied:
-        applying.install(change, site_settings.reconfigure_seconds)
+        applying.install(slurm, SYSTEM_CLOCK, change, site_settings.reconfigure_seconds)
     if as_json:
         result = {"file": change.new.path, "needed": change.is_needed, "applied": is_applied}
         print_json(result | {"diff": change.diff(), "findings": view.findings_json(findings)})
@@ -259,7 +263,8 @@ def show(inventories: tuple[str, ...], release: Release | None, rack_size: int |
         made = generating.generate(_read(inventories), site)
         layout, rows, findings = made.layout, rack_rows(made.layout, made.trays, None), faults(made.findings)
     else:
-        states, loaded = cluster.nodes(), installed.loaded_racks()
+        slurm = CommandClient()
+        states, loaded = slurm.nodes(), installed.loaded_racks(slurm)
         layout = Layout(loaded, rackless=states.keys() - loaded.block_of_node().keys())
         rows, findings = rack_rows(layout, {}, states), []
     if as_json:

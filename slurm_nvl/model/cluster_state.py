@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.model.scheduling_rules import PartitionRules, QosRules, Quota
+from slurm_nvl.model.scheduling_rules import Partition, QosRules, Quota
 from slurm_nvl.model.whole_jobs import WholeJob
 
 
@@ -28,7 +28,7 @@ class SchedulerState:
 
     cluster: ClusterState
     racks: Sequence[Rack]
-    partitions: Mapping[str, PartitionRules]
+    partitions: Mapping[str, Partition]
     nested: bool = False  # racks form larger blocks, which bind a job that has no segments
     fifo: bool = False  # under priority/basic, a priority is only a place in the line
     exempt_seconds: float = 0  # PreemptExemptTime

@@ -86,3 +86,10 @@ class Reservation(NamedTuple):
     nodes: str
     start_time: int
     end_time: int
+
+
+class QueueForecast(NamedTuple):
+    """What lies ahead of a job that is about to be submitted."""
+
+    running_limits: frozenset[str]  # the time limits of the running jobs, as Slurm writes them
+    next_start: int | None  # when backfill means to start the next waiting job, since the epoch

@@ -29,6 +29,10 @@ class Node(NamedTuple):
         return not self.state.isdisjoint(_BUSY)
 
     @property
+    def has_gpus(self) -> bool:
+        return any(gres.startswith("gpu:") for gres in self.gres.split(","))
+
+    @property
     def is_out(self) -> bool:
         """Whether it was taken out of service, which always comes with a reason."""
         return bool(self.state & {"drain", "down", "fail"})

@@ -12,8 +12,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.run.environment import client_environment
 from slurm_nvl.run.lookup import Run
 from slurm_nvl.slurm import steps
-from slurm_nvl.slurm.programs import locate
-from slurm_nvl.slurm.sbatch import become
+from slurm_nvl.slurm.programs import become, locate
 
 _OPTIONS = ("--job-name=nvl-exec", "--overlap", "--mem=0", "--mpi=none", "--cpu-bind=none", "--quiet")
 

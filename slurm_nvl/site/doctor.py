@@ -14,11 +14,14 @@ from typing import NamedTuple
 import slurm_nvl
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
+from slurm_nvl.model.racks import LoadedTopology
+from slurm_nvl.model.scheduling_rules import Partition
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.site import bundle, host_checks, install, machine, probe, sections, slurm_checks
 from slurm_nvl.site.findings import Config, Finding, Fix
 from slurm_nvl.site.host_checks import Folder
-from slurm_nvl.slurm import cluster, conf_file, partitions, setup
+from slurm_nvl.slurm import conf_file
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.programs import locate
 
@@ -35,10 +38,10 @@ class Trial(NamedTuple):
     partition: str | None = None
 
 
-def examine(trial: Trial | None = None, daemon_user: str | None = None) -> list[Finding]:
+def examine(slurm: SlurmClient, trial: Trial | None = None, daemon_user: str | None = None) -> list[Finding]:
     settings, found = sections.read()
     try:
-        found += _examine_cluster(settings, trial, daemon_user)
+        found += _examine_cluster(slurm, settings, trial, daemon_user)
     except SlurmError as error:
         found.append(Finding("slurm", "problem", " ".join(str(error).split("\n"))))
     return sorted(_without_stale_praise(found), key=lambda finding: CHECKS.index(finding.check))
@@ -51,19 +54,20 @@ def _without_stale_praise(found: Sequence[Finding]) -> list[Finding]:
 
 
 def _examine_cluster(
-    settings: sections.Sections, trial: Trial | None, daemon_user: str | None
+    slurm: SlurmClient, settings: sections.Sections, trial: Trial | None, daemon_user: str | None
 ) -> list[Finding]:
-    config = _read_config()
-    visible = _read_partitions()
-    racks, base_size = _read_racks([partition.topology for partition in visible])
+    config = _read_config(slurm)
+    visible = _read_partitions(slurm)
+    topology = _read_racks(slurm, [partition.topology for partition in visible])
+    racks = topology.racks
     found = [
-        *slurm_checks.release(config["SLURM_VERSION"], cluster.release()),
-        *slurm_checks.topology(config, racks, base_size),
+        *slurm_checks.release(config["SLURM_VERSION"], slurm.release()),
+        *slurm_checks.topology(config, racks, topology.base_size),
         *slurm_checks.backfill_caps(config, len(racks)),
         *slurm_checks.privacy(config),
         *slurm_checks.anchor(settings.submit.anchor_partition, [partition.name for partition in visible]),
         *slurm_checks.imex_switch(config),
-        *_examine_rights(config, daemon_user, settings.defrag.state_dir),
+        *_examine_rights(slurm, config, daemon_user, settings.defrag.state_dir),
     ]
 
     state, installation = _state_folder(settings.run.state_dir), _installation()
@@ -72,7 +76,7 @@ def _examine_cluster(
     machines = [machine.look(socket.gethostname().partition(".")[0], hooks)]
     if trial and state.writable:
         try:
-            answers = probe.probe(state.path, hooks, trial.nodes, trial.partition)
+            answers = probe.probe(slurm, state.path, hooks, trial.nodes, trial.partition)
         except SlurmError as error:
             message = f"The trial job did not run: {str(error).splitlines()[0]}"
             found.append(Finding("probe", "problem", message))
@@ -91,8 +95,8 @@ def _examine_cluster(
     ]
 
 
-def _read_config() -> Config:
-    values = setup.config()
+def _read_config(slurm: SlurmClient) -> Config:
+    values = slurm.config()
     path = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
     origins = {}
     # A configless machine has at most a copy, whose line numbers would help nobody.
@@ -104,28 +108,28 @@ def _read_config() -> Config:
     return Config(values, values.get("SLURM_CONF", path), origins)
 
 
-def _read_partitions() -> list[partitions.Partition]:
+def _read_partitions(slurm: SlurmClient) -> list[Partition]:
     try:
-        return partitions.partitions()
+        return list(slurm.partitions().values())
     except SlurmDownError:
         raise
     except SlurmError:
         return []  # PrivateData, which has a check of its own
 
 
-def _read_racks(topologies: Sequence[str]) -> partitions.Blocks:
+def _read_racks(slurm: SlurmClient, topologies: Sequence[str]) -> LoadedTopology:
     """Of the default topology, else of the first named one that has blocks."""
-    candidates = (partitions.blocks(name) for name in dict.fromkeys(["", *topologies]))
-    return next((blocks for blocks in candidates if blocks.racks), partitions.Blocks([], 0))
+    candidates = map(slurm.topology, dict.fromkeys(["", *topologies]))
+    return next((blocks for blocks in candidates if blocks.racks), LoadedTopology([]))
 
 
-def _examine_rights(config: Config, user: str | None, state_dir: str) -> list[Finding]:
+def _examine_rights(slurm: SlurmClient, config: Config, user: str | None, state_dir: str) -> list[Finding]:
     """Whoever owns defrag's folder is who runs it."""
     owner = None
     with contextlib.suppress(OSError, KeyError):
         owner = pwd.getpwuid(os.stat(state_dir).st_uid).pw_name
     user = user or owner or "root"
-    level = "" if user == "root" else setup.admin_level(user)
+    level = "" if user == "root" else slurm.admin_level(user)
     return [*slurm_checks.rights(config, user, level), *host_checks.daemon_folder(user, state_dir, owner)]
 
 

@@ -21,9 +21,8 @@ if __name__ == "__main__":
 from slurm_nvl import __version__
 from slurm_nvl.files import write_atomically
 from slurm_nvl.site.machine import Machine, Program, look
-from slurm_nvl.slurm import setup
+from slurm_nvl.slurm.client import SlurmClient
 
-_WAIT_FOR_NODES = 30
 _WAIT_FOR_PEER = 10
 _MARK = "nvl-probe "  # a site's TaskProlog may print too
 
@@ -40,14 +39,14 @@ class Answer(NamedTuple):
 
 
 def probe(
-    state_folder: str, hooks: Sequence[str], nodes: Sequence[str], partition: str | None
+    slurm: SlurmClient, state_folder: str, hooks: Sequence[str], nodes: Sequence[str], partition: str | None
 ) -> list[Answer]:
     os.makedirs(state_folder, exist_ok=True)
     with tempfile.TemporaryDirectory(
         prefix="doctor-", dir=state_folder, ignore_cleanup_errors=True
     ) as folder:
         program = [sys.executable, "-I", "-S", os.path.abspath(__file__), folder, *hooks]
-        output = setup.trial(["/bin/sh", "-c", _LAUNCH, "sh", *program], nodes, partition, _WAIT_FOR_NODES)
+        output = slurm.run_trial(["/bin/sh", "-c", _LAUNCH, "sh", *program], nodes, partition)
     lines = (line.removeprefix(_MARK) for line in output.splitlines() if line.startswith(_MARK))
     return sorted(map(_parse, lines), key=lambda answer: answer.node)
 
@@ -66,15 +65,15 @@ def _on_a_node(folder: str, hooks: Sequence[str]) -> Answer:
     answer = Answer(node, __version__, machine=look(node, hooks))
     if not os.access(folder, os.W_OK):
         return answer
-    return answer._replace(sees_folder=True, unreachable=_knock_at_neighbour(folder, node))
+    return answer._replace(sees_folder=True, unreachable=_connect_to_neighbour(folder, node))
 
 
-def _knock_at_neighbour(folder: str, node: str) -> str:
+def _connect_to_neighbour(folder: str, node: str) -> str:
     """The nodes stand in a ring. Each opens a port, and stays until its other neighbour has tried it."""
     rank, ranks = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     trouble = ""
-    with socket.create_server(("", 0)) as door:  # it reads nothing and says nothing
-        own = [node, socket.gethostname(), door.getsockname()[1]]
+    with socket.create_server(("", 0)) as server:  # it reads nothing and says nothing
+        own = [node, socket.gethostname(), server.getsockname()[1]]
         write_atomically(os.path.join(folder, f"port.{rank}"), json.dumps(own))
         if posted := _wait_for(folder, f"port.{(rank + 1) % ranks}"):
             peer, host, port = json.loads(posted)

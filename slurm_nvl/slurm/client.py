@@ -6,25 +6,59 @@ Every method raises SlurmError, or SlurmDownError if it got no answer. A `ref` n
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.jobs import Job, QueueForecast, Reservation
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.racks import Rack
+from slurm_nvl.model.racks import LoadedTopology, Rack
+from slurm_nvl.model.scheduling_rules import Partition, QosRules, Quota, WallLimit
 from slurm_nvl.slurm.releases import Release
 
 
 class SlurmClient(Protocol):
+    def with_timeout(self, seconds: float) -> SlurmClient:
+        """A client that waits so long for each answer."""
+
     # The cluster
 
     def release(self) -> Release:
         """The release of the commands on this machine; slurmctld is not asked."""
 
-    def config(self) -> dict[str, str]: ...
+    def config(self) -> dict[str, str]:
+        """The settings of slurmctld. Keys that repeat, such as Prolog[0], are joined by commas."""
 
-    def racks(self) -> list[Rack]:
-        """The base blocks that slurmctld has loaded; none without block topology."""
+    def reconfigure(self) -> None:
+        """A slurmctld in the foreground answers before it has read the files, so verify afterwards."""
+
+    def racks(self, topology: str = "") -> list[Rack]:
+        """The base blocks of the named topology, or of the default one."""
+
+    def topology(self, name: str = "", cluster: str = "") -> LoadedTopology:
+        """The same racks, with the block sizes, for a caller that can do without any.
+
+        Slurm refuses to show a name that is not loaded and, in some releases, a flat topology. Here that
+        means no racks. `cluster`, here and below, names another cluster, as --clusters does.
+        """
+
+    def partitions(self, cluster: str = "") -> dict[str, Partition]: ...
+
+    def gpus_in_a_node(self, partitions: Sequence[str], cluster: str = "") -> int:
+        """The most GPUs that a node of those partitions has."""
+
+    # Limits and rights
+
+    def qos_rules(self) -> dict[str, QosRules]: ...
+
+    def quotas(self) -> list[Quota]: ...
+
+    def wall_limits(self, user: str) -> list[WallLimit]:
+        """The limits of the user's associations and of every QOS; none without accounting."""
+
+    def free_licenses(self) -> dict[str, int]: ...
+
+    def admin_level(self, user: str) -> str:
+        """None, Operator or Administrator, as slurmctld has it; empty for a user whom it does not know."""
 
     # Nodes
 
@@ -49,8 +83,6 @@ class SlurmClient(Protocol):
         """Whether srun has a step running in any of these jobs or components."""
 
     def script(self, job_id: int) -> str: ...
-
-    def submit(self, options: Sequence[str], script: str) -> int: ...
 
     def cancel(self, *refs: str) -> None:
         """A job that has already ended is no error."""
@@ -81,6 +113,30 @@ class SlurmClient(Protocol):
 
     def shrink(self, job: Job, keep: Sequence[str]) -> None: ...
 
+    # Starting jobs
+
+    def submit(self, options: Sequence[str], script: str) -> int: ...
+
+    def help_text(self, program: str, environ: Mapping[str, str]) -> str:
+        """The help of sbatch or srun, which lists the options of the site's plugins; empty without Slurm."""
+
+    def queue_forecast(self, partitions: Sequence[str]) -> QueueForecast: ...
+
+    def likely_start(self, options: Sequence[str], environ: Mapping[str, str]) -> int | None:
+        """When `sbatch --test-only` expects such a job to start; None if it would be refused."""
+
+    def run_on(self, node: Node, argv: Sequence[str], partition: str | None) -> str:
+        """The output of a command on one node: in a short job with a GPU or, with no partition, in none.
+
+        A job may wait for the length of the timeout, and then run for as long.
+        """
+
+    def run_trial(self, argv: Sequence[str], nodes: Sequence[str], partition: str | None) -> str:
+        """What `argv` prints on each of the nodes, or on two of Slurm's choice.
+
+        The job may wait for the length of the timeout, and then run for twice as long.
+        """
+
     # Reservations
 
     def reservations(self) -> list[Reservation]: ...
@@ -96,3 +152,14 @@ class SlurmClient(Protocol):
 
     def bind(self, ref: str, reservation: str) -> None:
         """Make a job name a reservation; an empty name takes it out again."""
+
+    # History, from slurmdbd, which gets ten times the timeout
+
+    def recorded_since(self) -> float | None:
+        """When slurmdbd first heard of this cluster, or the oldest time that it has not purged."""
+
+    def node_events(self, since: float) -> list[dict[str, str]]:
+        """Each time that a node was down or drained, by the names of sacctmgr's columns."""
+
+    def past_jobs(self, since: float, nodes: str) -> list[dict[str, str]]:
+        """Every start of a job on `nodes`, a host list, by the names of sacct's columns."""

@@ -36,7 +36,7 @@ def run(
             cwd=cwd,
         )
     except subprocess.TimeoutExpired:
-        raise _down(f"{argv[0]} gave no answer in {timeout:g} s") from None
+        raise no_answer(f"{argv[0]} gave no answer in {timeout:g} s") from None
     except OSError as error:
         raise SlurmError(f"cannot run {argv[0]}: {error.strerror}.") from None
     output = done.stdout.decode(errors="replace")
@@ -44,26 +44,27 @@ def run(
         return output
     complaint = done.stderr.decode(errors="replace").strip() or output.strip()
     if any(sign in complaint for sign in _UNREACHABLE):
-        raise _down(f"{argv[0]} cannot reach slurmctld")
+        raise no_answer(f"{argv[0]} cannot reach slurmctld")
     if "Could not establish a configuration source" in complaint:
         raise SlurmMissingError("Slurm finds no slurm.conf.\nRun this on a login node, or set SLURM_CONF.")
     last_line = complaint.splitlines()[-1] if complaint else f"exit code {done.returncode}"
     raise SlurmError(f"{argv[0]} failed: {last_line}")
 
 
-def _down(symptom: str) -> SlurmDownError:
+def no_answer(symptom: str) -> SlurmDownError:
     return SlurmDownError(f"Slurm is down or busy: {symptom}.\nTry again when `scontrol ping` says UP.")
+
+
+def cell_mark() -> str:
+    """Names, comments and reasons can hold any character, so cells end in a mark that nobody can guess."""
+    return f"|{os.urandom(8).hex()}|"
 
 
 def table(
     argv: Sequence[str], columns: Sequence[str], timeout: float = TIMEOUT_SECONDS
 ) -> list[dict[str, str]]:
-    """The rows of squeue or sinfo, by --Format column.
-
-    Names, comments and reasons can hold any character, newlines too, so cells end in a random
-    mark that their writers cannot know. It also reads the same in every release, unlike --json.
-    """
-    mark = f"|{os.urandom(8).hex()}|"
+    """The rows of squeue or sinfo, by --Format column. Unlike --json, it is the same in all releases."""
+    mark = cell_mark()
     layout = ",".join(f"{column}:0{mark}" for column in columns)
     cells = run([*argv, "--noheader", f"--Format={layout}"], timeout=timeout).split(mark)[:-1]
     rows = []
@@ -72,3 +73,13 @@ def table(
         row = ("" if cell == "(null)" else cell for cell in cells[start : start + len(columns)])
         rows.append(dict(zip(columns, row, strict=True)))
     return rows
+
+
+class Commands:
+    """What the parts of the command client share."""
+
+    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout
+
+    def _run(self, *argv: str) -> str:
+        return run(argv, timeout=self._timeout)

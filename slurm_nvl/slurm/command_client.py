@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import re
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +12,11 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.racks import Rack
-from slurm_nvl.slurm import cluster, libslurm
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS, run, table
+from slurm_nvl.slurm.accounting_commands import AccountingCommands
+from slurm_nvl.slurm.cluster_commands import ClusterCommands
+from slurm_nvl.slurm.command import run, table
 from slurm_nvl.slurm.errors import SlurmError
-from slurm_nvl.slurm.releases import Release
+from slurm_nvl.slurm.launch_commands import LaunchCommands
 
 _NODE_COLUMNS = (
     "NodeList",
@@ -68,27 +67,18 @@ _OTHER_COLUMNS = ("NodeList", "ArrayJobId", "ArrayTaskId", "BatchFlag", "Requeue
 _SEGMENT_COLUMN = "SegmentSize"
 _FIRST_TASK = re.compile(r"[0-9]+")
 _SEVERAL_TASKS = re.compile(r"[0-9]+[-,]")
-_RESERVATION = re.compile(
-    r"^ReservationName=(.+?) StartTime=([0-9]+) EndTime=(\S+) Duration=\S+ Nodes=(\S*)", re.MULTILINE
-)
+_RESERVATION = r"(?m)^ReservationName=(.+?) StartTime=([0-9]+) EndTime=(\S+) Duration=\S+ Nodes=(\S*)"
 # The job may outlive the reservation (flex), and is not held if the reservation ends first.
 _RESERVATION_FLAGS = "ignore_jobs,flex,no_hold_jobs_after_end"
 _FOREVER = 2**32
 _NO_LIMIT = 365 * 86400  # what a job without one may show once it runs
 
 
-class CommandClient:
-    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
-        self._timeout = timeout
+class CommandClient(ClusterCommands, AccountingCommands, LaunchCommands):
+    """This file has the methods for nodes, jobs and reservations."""
 
-    def release(self) -> Release:
-        return cluster.release()
-
-    def config(self) -> dict[str, str]:
-        return cluster.config(self._timeout)
-
-    def racks(self) -> list[Rack]:
-        return cluster.racks(self._timeout)
+    def with_timeout(self, seconds: float) -> CommandClient:
+        return CommandClient(seconds)
 
     def nodes(self, names: Collection[str] = ()) -> dict[str, Node]:
         chosen = [f"--nodes={hostlist.compress(names)}"] * bool(names)
@@ -101,11 +91,11 @@ class CommandClient:
 
     def jobs(self, refs: Collection[str] = (), ended: bool = False) -> list[Job]:
         columns, states = self._job_columns, ["--states=all"] * ended
-        rows = {row["JobId"]: row for row in _squeue(columns, refs, *states)}
+        rows = {row["JobId"]: row for row in self._squeue(columns, refs, *states)}
         # squeue folds a requeued task into its array's waiting record. Its --array undoes that, but
         # prints a row for every task, so it is first asked only which records there are.
         if arrays := {row["ArrayJobId"] for row in rows.values() if _SEVERAL_TASKS.match(row["ArrayTaskId"])}:
-            tasks = _squeue(("JobId", "ArrayJobId", "ArrayTaskId"), refs or arrays, "--array", *states)
+            tasks = self._squeue(("JobId", "ArrayJobId", "ArrayTaskId"), refs or arrays, "--array", *states)
             first = {
                 row["JobId"]: f"{row['ArrayJobId']}_{row['ArrayTaskId']}"
                 for row in reversed(tasks)
@@ -115,15 +105,19 @@ class CommandClient:
                 # A folded row bears the requeued task's name. If the array's next task starts just now,
                 # no new row replaces it, and it is better to miss the waiting record for one reading.
                 rows = {job: row for job, row in rows.items() if job not in first}
-                rows |= {row["JobId"]: row for row in _squeue(columns, first.values(), "--array", *states)}
+                rows |= {
+                    row["JobId"]: row for row in self._squeue(columns, first.values(), "--array", *states)
+                }
         return sorted(map(_job, rows.values()), key=lambda job: job.id)
 
     def jobs_on_nodes(self) -> list[Job]:
-        rows = _squeue(self._job_columns, (), "--states=running,suspended,stopped,configuring,completing")
+        rows = self._squeue(
+            self._job_columns, (), "--states=running,suspended,stopped,configuring,completing"
+        )
         return sorted(map(_job, rows), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
-        return parse_reservations(self._run("scontrol", "--oneliner", "show", "reservation"))
+        return parse_reservations(self._show("reservation"))
 
     def reserve(self, name: str, nodes: Collection[str], user: str, delay: float, seconds: float) -> None:
         place = [f"reservationname={name}", f"nodes={hostlist.compress(nodes)}", f"users={user}"]
@@ -140,19 +134,19 @@ class CommandClient:
         self._run("scontrol", "requeue", *([] if even_if_ended else ["incomplete"]), ref)
 
     def has_steps(self, job_ids: Collection[int]) -> bool:
-        rows = table(["squeue", "--all", "--steps", f"--jobs={','.join(map(str, job_ids))}"], ["StepID"])
+        argv = ["squeue", "--all", "--steps", f"--jobs={','.join(map(str, job_ids))}"]
+        rows = table(argv, ["StepID"], self._timeout)
         return any(not row["StepID"].endswith((".batch", ".extern")) for row in rows)
-
-    def submit(self, options: Sequence[str], script: str) -> int:
-        answer = run(["sbatch", "--parsable", *options], stdin=script, timeout=self._timeout)
-        return int(answer.strip().splitlines()[-1].split(";")[0])
 
     def cancel(self, *refs: str) -> None:
         if refs:
             self._run("scancel", "--quiet", *refs)
 
     def complete(self, job_id: int, wait_status: int) -> None:
-        libslurm.complete_job(job_id, wait_status, self.config().get("PluginDir", ""))
+        from slurm_nvl.slurm import libslurm  # rarely needed, and ctypes is slow to import
+
+        plugin_folders = self.config().get("PluginDir", "")
+        libslurm.complete_job(job_id, wait_status, self.release(), plugin_folders, self._timeout)
 
     def start_in(self, ref: str, seconds: float) -> None:
         self._update(ref, f"starttime=now+{seconds:.0f}")
@@ -167,6 +161,8 @@ class CommandClient:
         self._update(_alone(job), "requeue=1")
 
     def shrink(self, job: Job, keep: Sequence[str]) -> None:
+        import tempfile  # slow to import
+
         name = str(job.id)
         if job.het_group == 0:  # scontrol refuses to resize by an id that stands for several records
             rows = table(["squeue", f"--jobs={job.id}"], ["JobID", "SLUID"], self._timeout)
@@ -190,8 +186,14 @@ class CommandClient:
     def script(self, job_id: int) -> str:
         return self._run("scontrol", "write", "batch_script", str(job_id), "-")
 
-    def _run(self, *argv: str) -> str:
-        return run(argv, timeout=self._timeout)
+    def _squeue(self, columns: Sequence[str], refs: Collection[str], *options: str) -> list[dict[str, str]]:
+        chosen = [f"--jobs={','.join(refs)}"] * bool(refs)
+        try:
+            return table(["squeue", "--all", "--local", *chosen, *options], columns, self._timeout)
+        except SlurmError as error:
+            if "Invalid job id" not in str(error):
+                raise
+            return []
 
     def _update(self, ref: str, change: str) -> None:
         self._run("scontrol", "update", f"jobid={ref}", change)
@@ -225,18 +227,8 @@ def _node(row: Mapping[str, str]) -> Node:
 def parse_reservations(text: str) -> list[Reservation]:
     return [
         Reservation(name, "" if nodes == "(null)" else nodes, int(start), _number(end) or _FOREVER)
-        for name, start, end, nodes in _RESERVATION.findall(text)
+        for name, start, end, nodes in re.findall(_RESERVATION, text)
     ]
-
-
-def _squeue(columns: Sequence[str], refs: Collection[str], *options: str) -> list[dict[str, str]]:
-    chosen = [f"--jobs={','.join(refs)}"] * bool(refs)
-    try:
-        return table(["squeue", "--all", "--local", *chosen, *options], columns)
-    except SlurmError as error:
-        if "Invalid job id" not in str(error):
-            raise
-        return []
 
 
 def _job(row: Mapping[str, str]) -> Job:

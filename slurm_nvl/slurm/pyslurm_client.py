@@ -20,8 +20,7 @@ from typing import Any, TypeVar, cast
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS
+from slurm_nvl.slurm.command import TIMEOUT_SECONDS, no_answer
 from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.pyslurm_worker import Refused, Unable
@@ -112,7 +111,7 @@ class PyslurmClient(CommandClient):
             version = importlib.metadata.version("pyslurm")
         except importlib.metadata.PackageNotFoundError:
             return "pyslurm is not installed"
-        if (built_for := Release.parse(version)) != (release := cluster.release()):
+        if (built_for := Release.parse(version)) != (release := self.release()):
             return f"pyslurm {version} does not match Slurm {release}"
         if built_for < _OLDEST:
             return f"pyslurm {version} is older than {_OLDEST}"
@@ -127,7 +126,7 @@ class PyslurmClient(CommandClient):
         if self._worker:
             self._worker.stop()
         self._worker = None
-        return SlurmDownError(f"Slurm is down or busy: {symptom}.\nTry again when `scontrol ping` says UP.")
+        return no_answer(symptom)
 
 
 @cache

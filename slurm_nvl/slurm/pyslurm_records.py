@@ -44,9 +44,18 @@ _NO_LIMIT_MINUTES = 365 * 1440
 
 
 def node_record(node: Any) -> Node:
-    state = frozenset(node.state.lower().split("+"))
-    features = frozenset(node.active_features)
-    return Node(node.name, state, node.reason or "", features=features, gres=_gres(node.configured_gres))
+    record = Node(
+        node.name,
+        frozenset(node.state.lower().split("+")),
+        comment=node.comment or "",
+        address=node.address or "",
+        port=node.slurmd_port or 0,
+        features=frozenset(node.active_features),
+        gres=_gres(node.configured_gres),
+    )
+    if record.is_out and node.reason:
+        return record._replace(reason=node.reason, since=node.reason_time or 0)
+    return record
 
 
 def job_record(job: Any) -> Job:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_nvl.errors import UsageError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
-from slurm_nvl.slurm import sbatch
 from slurm_nvl.submit.options import Option, Options, UnreadableError, parse_words
 from slurm_nvl.submit.script import Directives, Script, read_directives, read_script, wrapped
 
@@ -30,8 +30,14 @@ class Request(NamedTuple):
     unreadable: str = ""  # the complaint about an #SBATCH line that nvl could not read
 
 
-def parse_command_line(argv: Sequence[str], environ: Mapping[str, str]) -> CommandLine:
-    documented = functools.cache(lambda: sbatch.documented_options(environ))
+def parse_command_line(argv: Sequence[str], help_text: Callable[[], str]) -> CommandLine:
+    """`help_text` is asked only about an unknown option, which a site's plugin may have added."""
+    documented = functools.cache(
+        lambda: {
+            name: bool(equals)
+            for name, equals in re.findall(r"(?m)^\s+(?:-\w, )?--([\w-]+)(=?)", help_text())
+        }
+    )
 
     def takes_word(name: str, word: str) -> bool:
         if word.startswith("-") or word == ":":

@@ -12,7 +12,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack, rack_of_node
 from slurm_nvl.model.slices import SlicePlan, plan_slices
 from slurm_nvl.submit.nvl_options import Wishes
-from slurm_nvl.submit.site import Floor, Site
+from slurm_nvl.submit.site import Floor, TargetCluster
 
 
 class Job(NamedTuple):
@@ -40,7 +40,7 @@ class Sliced(NamedTuple):
     off_limits: tuple[str, ...] = ()  # the nodes left out of a --nodelist that offers a choice
 
 
-def decide(job: Job, site: Site) -> Plain | Sliced:
+def decide(job: Job, site: TargetCluster) -> Plain | Sliced:
     wishes, nodes = job.wishes, job.nodes
     asked = wishes.sized or bool(wishes.protection)
     if job.untouchable:

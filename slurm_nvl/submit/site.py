@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from slurm_nvl.clock import Clock
+from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import GPUS_PER_NODE, NVL72_NODES, Rack
-from slurm_nvl.slurm import cluster, partitions
+from slurm_nvl.model.scheduling_rules import Partition
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmMissingError
-from slurm_nvl.slurm.partitions import Partition
-from slurm_nvl.slurm.releases import OLDEST_RELEASE
+from slurm_nvl.slurm.releases import OLDEST_RELEASE, Release
 
 
 class Floor(NamedTuple):
@@ -21,17 +24,14 @@ class Floor(NamedTuple):
     defect: str = ""  # why this cluster can run no job in slices, and the way out
 
 
-class Site(Protocol):
-    @property
-    def floor(self) -> Floor: ...
-
-    def gpus_in_a_node(self) -> int: ...
-
-
-class LiveSite:
+class TargetCluster:
     """The cluster as slurmctld describes it. With `may_assume`, NVL72 racks stand in for a missing one."""
 
-    def __init__(self, partition_names: str, clusters: str, may_assume: bool) -> None:
+    def __init__(
+        self, slurm: SlurmClient, clock: Clock, partition_names: str, clusters: str, may_assume: bool
+    ) -> None:
+        self.slurm = slurm
+        self.clock = clock
         self._names = [name for name in partition_names.split(",") if name]
         self._cluster = clusters.partition(",")[0]
         self._may_assume = may_assume
@@ -48,22 +48,23 @@ class LiveSite:
         return Floor(NVL72_NODES)
 
     def gpus_in_a_node(self) -> int:
-        chosen = self.floor.partitions
-        return partitions.gpus_in_a_node(chosen, self._cluster) if chosen else GPUS_PER_NODE
+        names = [partition.name for partition in self.floor.partitions]
+        return self.slurm.gpus_in_a_node(names, self._cluster) if names else GPUS_PER_NODE
 
     def _ask(self) -> Floor:
-        every = partitions.partitions(self._cluster)
+        every = list(self.slurm.partitions(self._cluster).values())
         chosen = [p for p in every if (p.name in self._names if self._names else p.default)]
         if self._names and not chosen:
             return Floor(0)  # sbatch will say that there is no such partition
         chosen = chosen or every  # without a default, the site's submit plugin picks one
-        blocks = partitions.blocks(chosen[0].topology if chosen else "", self._cluster)
+        blocks = self.slurm.topology(chosen[0].topology if chosen else "", self._cluster)
         if not blocks.racks:
             has_other_topologies = len({partition.topology for partition in every}) > 1
-            return Floor(0, (), tuple(chosen), "" if has_other_topologies else _too_old() or _NO_BLOCKS)
-        racks = partitions.racks_within(blocks.racks, chosen)
+            defect = "" if has_other_topologies else _too_old(self.slurm.release()) or _NO_BLOCKS
+            return Floor(0, (), tuple(chosen), defect)
+        racks = _racks_within(blocks.racks, chosen)
         largest = max((len(rack.nodes) for rack in racks), default=0)
-        defect = (not blocks.base_size and _too_old()) or shared_node(racks)
+        defect = (not blocks.base_size and _too_old(self.slurm.release())) or shared_node(racks)
         return Floor(min(largest, blocks.base_size or largest), tuple(racks), tuple(chosen), defect)
 
 
@@ -73,8 +74,14 @@ _NO_BLOCKS = (
 )
 
 
-def _too_old() -> str:
-    release = cluster.release()
+def _racks_within(racks: Sequence[Rack], chosen: Sequence[Partition]) -> list[Rack]:
+    """The part of each rack that lies in those partitions."""
+    members = {node for partition in chosen for node in hostlist.expand(partition.nodes)}
+    parts = (Rack(rack.name, tuple(node for node in rack.nodes if node in members)) for rack in racks)
+    return [rack for rack in parts if rack.nodes]
+
+
+def _too_old(release: Release) -> str:
     if release >= OLDEST_RELEASE:
         return ""
     return (

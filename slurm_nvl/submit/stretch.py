@@ -11,17 +11,16 @@ from __future__ import annotations
 
 import bisect
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from slurm_nvl.model.durations import parse_slurm_time
+from slurm_nvl.model.jobs import QueueForecast
 from slurm_nvl.model.racks import Rack
+from slurm_nvl.model.scheduling_rules import WallLimit
 from slurm_nvl.model.slices import SlicePlan
-from slurm_nvl.slurm import cluster, queue_forecast
 from slurm_nvl.slurm.errors import SlurmError
-from slurm_nvl.slurm.queue_forecast import WallLimit
 from slurm_nvl.submit.options import Options
-from slurm_nvl.submit.site import Floor
+from slurm_nvl.submit.site import Floor, TargetCluster
 
 _TOLERATED_DELAY_SECONDS = 60
 
@@ -77,18 +76,23 @@ def fits(plan: SlicePlan, racks: Iterable[Rack], free: set[str]) -> bool:
 
 
 def waiting_limit(
-    plan: SlicePlan, options: Options, one_slice: Sequence[str], floor: Floor, environ: Mapping[str, str]
+    plan: SlicePlan,
+    options: Options,
+    one_slice: Sequence[str],
+    site: TargetCluster,
+    environ: Mapping[str, str],
 ) -> int:
     """The minutes to ask for while the job waits; 0 where its own limit serves as well or better."""
+    slurm, floor = site.slurm, site.floor
     own = own_limit(options, floor)
     if plan.count < 2 or not own or not floor.partitions or "clusters" in options:
         return 0
     try:
-        queue = queue_forecast.queue([partition.name for partition in floor.partitions])
+        queue = slurm.queue_forecast([partition.name for partition in floor.partitions])
         longer = {minutes for minutes in map(minutes_in, queue.running_limits) if minutes > own}
-        if not longer or _can_start_now(plan, options, floor, queue, own):
+        if not longer or _can_start_now(plan, options, site, queue, own):
             return 0
-        limits = queue_forecast.wall_limits(str(os.getuid()))
+        limits = slurm.wall_limits(str(os.getuid()))
     except SlurmError:
         return 0  # the job is as well off as it would be without nvl
     qos_names = options.get("qos").split(",") if "qos" in options else []
@@ -99,17 +103,18 @@ def waiting_limit(
     return longest_harmless(
         own,
         (min(minutes, cap) for minutes in longer),
-        lambda minutes: queue_forecast.likely_start([*one_slice, f"--time={minutes}"], environ),
+        lambda minutes: slurm.likely_start([*one_slice, f"--time={minutes}"], environ),
     )
 
 
 def _can_start_now(
-    plan: SlicePlan, options: Options, floor: Floor, queue: queue_forecast.Queue, own: int
+    plan: SlicePlan, options: Options, site: TargetCluster, queue: QueueForecast, own: int
 ) -> bool:
     """Whether the racks are idle, or kept for a job that starts after this one would end."""
     if options.last_of("begin", "constraint", "dependency", "exclude", "hold", "nodefile", "nodelist"):
         return False
     usable = {"idle", "cloud", "dynamic_norm"}
-    if queue.next_start is None or queue.next_start > time.time() + own * 60:
+    if queue.next_start is None or queue.next_start > site.clock.time() + own * 60:
         usable.add("planned")
-    return fits(plan, floor.racks, {node.name for node in cluster.nodes().values() if node.state <= usable})
+    free = {node.name for node in site.slurm.nodes().values() if node.state <= usable}
+    return fits(plan, site.floor.racks, free)

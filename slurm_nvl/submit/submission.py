@@ -15,13 +15,13 @@ from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.model.variables import outside_any_run, without_het_variables
 from slurm_nvl.model.words import counted
-from slurm_nvl.slurm import sbatch
+from slurm_nvl.slurm.programs import commands_folder
 from slurm_nvl.submit import components, grammar, resources, stretch
 from slurm_nvl.submit.nvl_options import SubmitSettings, Wishes, read_wishes
 from slurm_nvl.submit.options import Option, Options, UnreadableError
 from slurm_nvl.submit.request import Request, hosts
 from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
-from slurm_nvl.submit.site import Floor, Site
+from slurm_nvl.submit.site import TargetCluster
 
 _SRUN_BY_PATH = re.compile(rb"^[ \t]*(?:exec |time )?((?:/[\w.-]+)+/srun)\s", re.MULTILINE)
 
@@ -35,7 +35,7 @@ class Submission(NamedTuple):
     note_is_warning: bool = False  # the user asked for something that the job does not get
 
 
-def prepare(request: Request, site: Site, settings: SubmitSettings, run: RunSettings) -> Submission:
+def prepare(request: Request, site: TargetCluster, settings: SubmitSettings, run: RunSettings) -> Submission:
     options = request.options
     wishes = read_wishes(options, settings)
     try:
@@ -58,14 +58,14 @@ def prepare(request: Request, site: Site, settings: SubmitSettings, run: RunSett
     obstacle = untouchable or _why_unsupervised(options, wishes)
     shape = decide(Job(nodes, wishes, obstacle, bool(untouchable), named, excluded), site)
     if isinstance(shape, Sliced):
-        return _sliced(request, wishes, shape, demand, site.floor, settings, run)
+        return _sliced(request, wishes, shape, demand, site, settings, run)
     if not demand.nodes and shape.segment == nodes and not wishes.sized:
         shape = shape._replace(segment=0)  # Slurm may well use more nodes than the fewest that would do
     return _plain(request, wishes, shape, 0 if demand.nodes else nodes)
 
 
 def prepare_or_pass_on(
-    request: Request, site: Site, settings: SubmitSettings, run: RunSettings
+    request: Request, site: TargetCluster, settings: SubmitSettings, run: RunSettings
 ) -> Submission:
     """For a script that called plain sbatch: nobody could act on a refusal, so its job goes as it is."""
     try:
@@ -145,7 +145,7 @@ def _sliced(
     wishes: Wishes,
     shape: Sliced,
     demand: resources.Demand,
-    floor: Floor,
+    site: TargetCluster,
     settings: SubmitSettings,
     run: RunSettings,
 ) -> Submission:
@@ -179,8 +179,8 @@ def _sliced(
     restored = {name: value for name, value in withheld.items() if everything or name in exported}
 
     one_slice = [str(components.nodes_option(plan)), *components.slice_options(common)]
-    longer = stretch.waiting_limit(plan, options, one_slice, floor, environ) if settings.stretch_time else 0
-    limit = str(stretch.own_limit(options, floor)) if longer else ""
+    longer = stretch.waiting_limit(plan, options, one_slice, site, environ) if settings.stretch_time else 0
+    limit = str(stretch.own_limit(options, site.floor)) if longer else ""
     if limit:
         common = common.plus(Option("time", limit))  # or the last slice would keep the longer one
 
@@ -201,7 +201,7 @@ def _sliced(
         environment={**restored, **resources.plain_environment(options, demand, plan.nodes)},
         slice_options=components.slice_options(common),
         required_nodes=hostlist.compress(node for nodes in shape.required for node in nodes),
-        slurm_folder=sbatch.folder(environ),
+        slurm_folder=commands_folder(environ),
         settings=run,
     )
     note = _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(

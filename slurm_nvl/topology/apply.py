@@ -7,16 +7,16 @@ import difflib
 import fcntl
 import os
 import signal
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from slurm_nvl.clock import Clock
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import decode, read_bytes
 from slurm_nvl.model.words import counted
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.releases import require_support
-from slurm_nvl.slurm.topology import reconfigure
 from slurm_nvl.topology import drift, installed, slurm_file
 from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.layout import Site
@@ -53,7 +53,7 @@ class Change:
         return "\n".join(lines)
 
 
-def prepare(text: str, form: Form, site: Site, old: TopologyFile | None) -> Change:
+def prepare(slurm: SlurmClient, text: str, form: Form, site: Site, old: TopologyFile | None) -> Change:
     """Nothing is written here. A file that slurmctld would die on or not read is refused, force or not."""
     require_support(site.release, form)
     path = installed.path_of(site, form)
@@ -71,7 +71,7 @@ def prepare(text: str, form: Form, site: Site, old: TopologyFile | None) -> Chan
         reasons = "\n".join(fatal[:_MOST_REASONS_SHOWN])
         raise NvlError(f"slurmctld would die on the new file, so nothing was changed.\n{reasons}")
     old_bytes = read_bytes(path) if os.path.exists(path) else None
-    return Change(site, new, text, old, old_bytes, installed.loaded(old), findings)
+    return Change(site, new, text, old, old_bytes, installed.loaded(slurm, old), findings)
 
 
 def harm(before: BlockTopology, after: BlockTopology, max_lost_percent: float) -> str | None:
@@ -93,7 +93,7 @@ def refuse_harm(change: Change, max_lost_percent: float) -> None:
         raise NvlError(f"{reason}\nNothing was changed. Is the inventory complete? If so, add --force.")
 
 
-def install(change: Change, patience: float) -> None:
+def install(slurm: SlurmClient, clock: Clock, change: Change, patience: float) -> None:
     path = change.new.path
     with _alone_in(os.path.dirname(path) or "."), _signals_as_interrupts():
         if (read_bytes(path) if os.path.exists(path) else None) != change.old_bytes:
@@ -102,32 +102,39 @@ def install(change: Change, patience: float) -> None:
             installed.replace(path + BACKUP_SUFFIX, change.old_bytes or b"")
         try:
             installed.replace(path, change.text)
-            _load(change.new, change.new.main, change.site, patience)
+            _load(slurm, clock, change.new, change.new.main, change.site, patience)
         except (SlurmError, KeyboardInterrupt) as error:
             cause = str(error).partition("\n")[0] or "interrupted."
             raise NvlError(
-                f"the new topology was not taken up: {cause}\n{_roll_back(change, patience)}"
+                f"the new topology was not taken up: {cause}\n{_roll_back(slurm, clock, change, patience)}"
             ) from None
 
 
-def _load(file: TopologyFile | None, wanted: BlockTopology, site: Site, patience: float) -> None:
+def _load(
+    slurm: SlurmClient,
+    clock: Clock,
+    file: TopologyFile | None,
+    wanted: BlockTopology,
+    site: Site,
+    patience: float,
+) -> None:
     """Reconfigure, and wait until the controller shows `wanted`."""
-    deadline = time.monotonic() + patience
+    deadline = clock.monotonic() + patience
     with contextlib.suppress(SlurmDownError):  # the answer can be lost while the controller restarts
-        reconfigure(patience)
+        slurm.with_timeout(patience).reconfigure()
     while True:
         try:
-            loaded = installed.loaded(file, max(deadline - time.monotonic(), 1))
+            loaded = installed.loaded(slurm.with_timeout(max(deadline - clock.monotonic(), 1)), file)
             if not (differences := drift.from_controller(wanted, "the file", loaded, site.conf)):
                 return
             raise SlurmError(f"{differences[0].message} Does slurmctld read this copy of the file?")
         except SlurmError:
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise
-        time.sleep(_POLL_SECONDS)
+        clock.sleep(_POLL_SECONDS)
 
 
-def _roll_back(change: Change, patience: float) -> str:
+def _roll_back(slurm: SlurmClient, clock: Clock, change: Change, patience: float) -> str:
     path = change.new.path
     if change.old_bytes is None:
         with contextlib.suppress(FileNotFoundError):
@@ -136,7 +143,7 @@ def _roll_back(change: Change, patience: float) -> str:
         installed.replace(path, change.old_bytes)
     undone = f"{path} is {'removed again' if change.old_bytes is None else 'back as it was'}"
     try:
-        _load(change.old, change.loaded, change.site, patience)
+        _load(slurm, clock, change.old, change.loaded, change.site, patience)
     except SlurmDownError:
         return f"{undone}, but SLURMCTLD DOES NOT ANSWER.\nRead its log, and start it. Running jobs go on."
     except SlurmError as error:

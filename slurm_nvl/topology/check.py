@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmError, SlurmMissingError
 from slurm_nvl.topology import drift, installed
 from slurm_nvl.topology.findings import Finding, faults, worst_first
@@ -18,7 +19,8 @@ from slurm_nvl.topology.slurm_file import TopologyFile
 from slurm_nvl.topology.sources import Source
 
 
-def check(path: str, sources: Sequence[Source], site: Site, ask_controller: bool) -> list[Finding]:
+def check(path: str, sources: Sequence[Source], site: Site, slurm: SlurmClient | None) -> list[Finding]:
+    """Without `slurm`, the controller is not asked."""
     findings = _encoding(path) + _hidden(path, site)
     try:
         file = installed.read(path)
@@ -27,8 +29,8 @@ def check(path: str, sources: Sequence[Source], site: Site, ask_controller: bool
     findings += lint(file, site)
     if sources:
         findings += _against_inventory(file, sources, site)
-    if ask_controller:
-        findings += _against_controller(file, site)
+    if slurm:
+        findings += _against_controller(slurm, file, site)
     if site.is_assumed:
         findings.append(
             Finding("note", f"checked for Slurm {site.release}. Give yours with --slurm-version.")
@@ -63,9 +65,9 @@ def _against_inventory(file: TopologyFile, sources: Sequence[Source], site: Site
     )
 
 
-def _against_controller(file: TopologyFile, site: Site) -> list[Finding]:
+def _against_controller(slurm: SlurmClient, file: TopologyFile, site: Site) -> list[Finding]:
     try:
-        return drift.from_controller(file.main, file.path, installed.loaded(file), site.conf)
+        return drift.from_controller(file.main, file.path, installed.loaded(slurm, file), site.conf)
     except SlurmMissingError:
         return [Finding("note", "there is no Slurm here, so no controller was asked.")]
     except SlurmError as error:

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model import hostlist
 from slurm_nvl.model.hostlist import natural_key
-from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.topology import Host, hosts, run_on
+from slurm_nvl.model.nodes import Node
+from slurm_nvl.model.racks import rack_of_node
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.readers import nvidia_smi
 from slurm_nvl.topology.readers.nvidia_smi import Report
@@ -36,22 +38,26 @@ class Answer(NamedTuple):
     note: str
 
 
-def find_hosts(names: Sequence[str]) -> list[Host]:
-    known = hosts()
+def find_nodes(slurm: SlurmClient, names: Sequence[str]) -> list[Node]:
+    known = slurm.nodes()
     if strangers := set(names) - known.keys():
         raise NvlError(f"Slurm has no node {listed(strangers)}.")
     return [known[name] for name in sorted(set(names) or known, key=natural_key)]
 
 
-def ask_all(targets: Sequence[Host], allocate: bool, timeout: int) -> Iterator[Answer]:
+def ask_all(slurm: SlurmClient, targets: Sequence[Node], allocate: bool, timeout: int) -> Iterator[Answer]:
     """One srun for each node: a step over many fails as a whole when one of them is dead."""
-    blocks = {node: rack.name for rack in cluster.racks() for node in rack.nodes}
-    gres_tells = any(host.has_gpus for host in targets)
+    blocks = rack_of_node(slurm.racks())
+    partitions = _partition_of_node(slurm) if allocate else {}
+    patient = slurm.with_timeout(timeout)
+    gres_tells = any(node.has_gpus for node in targets)
 
-    def answer(host: Host) -> Answer:
-        is_plain = gres_tells and not host.has_gpus and host.name not in blocks
-        report = Report() if is_plain else _ask(host, allocate, timeout)
-        return Answer(host.name, *report[:3], blocks.get(host.name, ""), report.trouble)
+    def answer(node: Node) -> Answer:
+        is_plain = gres_tells and not node.has_gpus and node.name not in blocks
+        report = (
+            Report() if is_plain else _ask(patient, node, partitions.get(node.name, "") if allocate else None)
+        )
+        return Answer(node.name, *report[:3], blocks.get(node.name, ""), report.trouble)
 
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
@@ -60,19 +66,25 @@ def ask_all(targets: Sequence[Host], allocate: bool, timeout: int) -> Iterator[A
         pool.shutdown(cancel_futures=True)
 
 
-def obstacle(host: Host, allocate: bool) -> str | None:
+def obstacle(node: Node, allocate: bool) -> str | None:
     """A job is sent only to an idle node: on any other it would wait, or preempt someone."""
-    is_idle = host.state - _HARMLESS_FLAGS == {"idle"}
-    if host.state & _UNREACHABLE or (allocate and not is_idle):
-        return f"Slurm shows it as {'+'.join(sorted(host.state))}"
+    is_idle = node.state - _HARMLESS_FLAGS == {"idle"}
+    if node.state & _UNREACHABLE or (allocate and not is_idle):
+        return f"Slurm shows it as {'+'.join(sorted(node.state))}"
     return None
 
 
-def _ask(host: Host, allocate: bool, timeout: int) -> Report:
-    if trouble := obstacle(host, allocate):
+def _partition_of_node(slurm: SlurmClient) -> dict[str, str]:
+    """The default partition, for a node that has the choice."""
+    default_last = sorted(slurm.partitions().values(), key=lambda partition: partition.default)
+    return {node: partition.name for partition in default_last for node in hostlist.expand(partition.nodes)}
+
+
+def _ask(slurm: SlurmClient, node: Node, partition: str | None) -> Report:
+    if trouble := obstacle(node, allocate=partition is not None):
         return Report(trouble=trouble)
     try:
-        return nvidia_smi.parse(run_on(host, _QUERY, allocate, timeout), Source(host.name))
+        return nvidia_smi.parse(slurm.run_on(node, _QUERY, partition), Source(node.name))
     except NvlError as error:
         return Report(trouble=str(error).partition("\n")[0].rstrip("."))
 

@@ -10,24 +10,24 @@ from collections.abc import Sequence
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text, write_atomically
 from slurm_nvl.settings import slurm_folder
-from slurm_nvl.slurm import cluster
-from slurm_nvl.slurm.command import TIMEOUT_SECONDS
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.conf_file import read_slurm_conf
 from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, OLDEST_RELEASE, Release, reads_yaml
-from slurm_nvl.slurm.topology import describe_loaded
 from slurm_nvl.topology import slurm_file
 from slurm_nvl.topology.layout import Site
-from slurm_nvl.topology.slurm_file import BlockTopology, Form, TopologyFile
+from slurm_nvl.topology.slurm_file import Block, BlockTopology, Form, TopologyFile
 from slurm_nvl.topology.sources import HEAD, MAX_FILE_BYTES, Source
 
 
-def find_site(release: Release | None, slurm_conf: str | None, rack_size: int | None, form: Form) -> Site:
+def find_site(
+    slurm: SlurmClient, release: Release | None, slurm_conf: str | None, rack_size: int | None, form: Form
+) -> Site:
     """What is not given comes from this machine. With no Slurm, the file is made to load on every release."""
     local = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
     conf = read_slurm_conf(slurm_conf or local) if slurm_conf or os.path.exists(local) else None
     try:
-        return Site(release or cluster.release(), conf, rack_size)
+        return Site(release or slurm.release(), conf, rack_size)
     except SlurmError:
         return Site(FLEXIBLE_RELEASE if form == "yaml" else OLDEST_RELEASE, conf, rack_size, is_assumed=True)
 
@@ -69,24 +69,25 @@ def read_if_usable(path: str) -> TopologyFile | None:
     return None
 
 
-def loaded(file: TopologyFile | None, timeout: float = TIMEOUT_SECONDS) -> BlockTopology:
+def loaded(slurm: SlurmClient, file: TopologyFile | None) -> BlockTopology:
     """The controller's counterpart of the file's racks."""
-    name = file.main.name if file and file.form == "yaml" and file.topologies else None
-    return slurm_file.parse(describe_loaded(timeout, name), "slurmctld", "scontrol").main
+    name = file.main.name if file and file.form == "yaml" and file.topologies else ""
+    found = slurm.topology(name)
+    return BlockTopology([Block(rack.name, rack.nodes) for rack in found.racks], list(found.sizes))
 
 
-def loaded_racks() -> BlockTopology:
+def loaded_racks(slurm: SlurmClient) -> BlockTopology:
     """The controller's racks, be they its default topology or a partition's."""
-    topology = loaded(None)
+    topology = loaded(slurm, None)
     if not topology.blocks:
-        topology = loaded(read_if_usable(os.path.join(slurm_folder(), "topology.yaml")))
+        topology = loaded(slurm, read_if_usable(os.path.join(slurm_folder(), "topology.yaml")))
     if not any(block.nodes for block in topology.blocks):
         raise NvlError("slurmctld has no blocks.\nName an inventory to draw, or `nvl topology apply` one.")
     return topology
 
 
-def controller_release() -> Release:
-    return Release.parse(cluster.config().get("SLURM_VERSION", ""))
+def controller_release(slurm: SlurmClient) -> Release:
+    return Release.parse(slurm.config().get("SLURM_VERSION", ""))
 
 
 def refuse_overwriting(path: str, sources: Sequence[Source]) -> None:

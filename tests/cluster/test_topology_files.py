@@ -8,7 +8,7 @@ import pytest
 from lab import wait_for
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.slurm.cluster import parse_racks
+from slurm_nvl.slurm.cluster_commands import parse_topology
 from slurm_nvl.slurm.conf_file import read_slurm_conf
 from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import installed
@@ -123,7 +123,7 @@ def test_slurm_loads_every_generated_shape(cluster, workdir, release):
             (trial.folder / f"topology.{form}").write_text(made.text)
             with trial.controller() as shown:
                 assert shown, (name, form)
-            loaded = parse_racks(shown)
+            loaded = parse_topology(shown).racks
             assert [(r.name, r.nodes) for r in loaded] == [
                 (b.name, b.nodes) for b in made.layout.topology.blocks
             ]
@@ -146,7 +146,9 @@ def test_slurm_loads_the_examples(cluster, workdir, release):
         (trial.folder / path.name).write_text(path.read_text())
         with trial.controller() as shown:
             assert shown, path
-        assert [(rack.name, rack.nodes) for rack in parse_racks(shown)] == [(b.name, b.nodes) for b in blocks]
+        assert [(rack.name, rack.nodes) for rack in parse_topology(shown).racks] == [
+            (b.name, b.nodes) for b in blocks
+        ]
 
 
 def test_check_says_fatal_exactly_where_slurmctld_dies(cluster, workdir, release):

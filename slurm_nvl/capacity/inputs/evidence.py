@@ -14,6 +14,7 @@ from slurm_nvl.capacity.site import DEFAULT_RACKS, Site, reliability
 from slurm_nvl.errors import UsageError
 from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import NVL72_NODES, Rack
+from slurm_nvl.slurm.client import SlurmClient
 
 SLURM, LOGS = "slurm", "logs"  # the sources that are no file
 _MOST_UNAVAILABLE = 0.999
@@ -49,33 +50,33 @@ class Evidence:
     history: FaultHistory | None = None
 
 
-def gather(request: Request) -> Evidence:
-    racks = known_racks(request)
+def gather(slurm: SlurmClient, request: Request) -> Evidence:
+    racks = known_racks(slurm, request)
     if request.faults == LOGS or (request.logs and not request.faults):
         now = time.time()
-        found = logs.read(request.logs, now - request.days * DAY if request.days else 0.0, now)
+        found = logs.read(slurm, request.logs, now - request.days * DAY if request.days else 0.0, now)
         measured = estimate.from_stays(found.stays, logs.SOURCE)
         return Evidence(site_of(request, racks, measured), measured)
     if not request.faults:
         if request.fleet or request.ignore:
             raise UsageError("--fleet and --ignore describe a fault history.\nName one with --faults.")
         return Evidence(site_of(request, racks))
-    history = read_history(request, racks)
+    history = read_history(slurm, request, racks)
     measured = estimate.from_history(history)
     return Evidence(site_of(request, racks, measured), measured, history)
 
 
-def known_racks(request: Request) -> list[Rack]:
+def known_racks(slurm: SlurmClient, request: Request) -> list[Rack]:
     if request.topology and request.topology != SLURM:
         return outages.read_racks(request.topology)
-    return outages.live_racks() if SLURM in (request.topology, request.faults) else []
+    return outages.live_racks(slurm) if SLURM in (request.topology, request.faults) else []
 
 
-def read_history(request: Request, racks: Sequence[Rack]) -> FaultHistory:
+def read_history(slurm: SlurmClient, request: Request, racks: Sequence[Rack]) -> FaultHistory:
     scope = outages.Scope(request.days, request.fleet, racks, request.ignore)
     if request.faults and request.faults != SLURM:
         return outages.from_file(request.faults, scope)
-    return outages.from_slurm(scope)
+    return outages.from_slurm(slurm, scope)
 
 
 def site_of(request: Request, racks: Sequence[Rack], measured: Measured | None = None) -> Site:

@@ -15,7 +15,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import LOG_NAME
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.settings import load_section
-from slurm_nvl.slurm import accounting, cluster
+from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmError
 
 SOURCE = "nvl's run logs"
@@ -35,11 +35,12 @@ class RunLogs:
         return sorted((one for run in self.runs for one in run.recoveries), key=lambda one: one.time)
 
 
-def read(places: Sequence[str], since: float, now: float) -> RunLogs:
+def read(slurm: SlurmClient, places: Sequence[str], since: float, now: float) -> RunLogs:
     """The runs under `places`; with none, those of every user whose folder can be read."""
     name, running = "*", set()
     with contextlib.suppress(SlurmError):  # logs can be read anywhere
-        name, running = glob.escape(cluster.config()["ClusterName"]), accounting.running_jobs()
+        cluster, jobs = slurm.config()["ClusterName"], slurm.jobs()
+        name, running = glob.escape(cluster), {job.id for job in jobs if job.state == "RUNNING"}
     patterns = _under(places) if places else (f"{root}/{name}/*/{LOG_NAME}" for root in _state_dirs())
     runs, unreadable = [], 0
     for path in sorted({os.path.abspath(path) for pattern in patterns for path in glob.glob(pattern)}):

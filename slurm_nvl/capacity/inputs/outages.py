@@ -17,7 +17,7 @@ from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import Rack, rack_of_node
-from slurm_nvl.slurm import accounting, cluster
+from slurm_nvl.slurm.client import SlurmClient
 
 DEFAULT_DAYS = 365.0
 
@@ -64,18 +64,18 @@ def read_racks(path: str) -> list[Rack]:
     return racks
 
 
-def live_racks() -> list[Rack]:
-    if racks := [rack for rack in cluster.racks() if rack.nodes]:
+def live_racks(slurm: SlurmClient) -> list[Rack]:
+    if racks := [rack for rack in slurm.racks() if rack.nodes]:
         return racks
     raise NvlError("this cluster has no block topology, so its racks are unknown.\nSee `nvl doctor`.")
 
 
-def from_slurm(scope: Scope) -> FaultHistory:
-    racks = scope.racks or live_racks()
+def from_slurm(slurm: SlurmClient, scope: Scope) -> FaultHistory:
+    racks = scope.racks or live_racks(slurm)
     now = time.time()
-    since = max(now - (scope.days or DEFAULT_DAYS) * DAY, accounting.recorded_since() or 0.0)
+    since = max(now - (scope.days or DEFAULT_DAYS) * DAY, slurm.recorded_since() or 0.0)
     source = "Slurm's node events"
-    outages = _from_rows(table.from_records(accounting.node_events(since), source, _COLUMNS), scope)
+    outages = _from_rows(table.from_records(slurm.node_events(since), source, _COLUMNS), scope)
     return _in_racks(source, merge(outages), since, now, racks)
 
 

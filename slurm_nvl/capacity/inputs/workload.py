@@ -13,7 +13,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import Rack, rack_of_node
 from slurm_nvl.model.tag import JobTag, split_comment
-from slurm_nvl.slurm import accounting
+from slurm_nvl.slurm.client import SlurmClient
 
 _COLUMNS = {
     "id": ("jobid", "jobidraw", "id"),
@@ -30,9 +30,9 @@ _COLUMNS = {
 }
 
 
-def from_slurm(days: float, racks: Sequence[Rack]) -> list[Job]:
+def from_slurm(slurm: SlurmClient, days: float, racks: Sequence[Rack]) -> list[Job]:
     since = time.time() - days * DAY
-    records = accounting.jobs(since, hostlist.compress_sorted(rack_of_node(racks)))
+    records = slurm.past_jobs(since, hostlist.compress_sorted(rack_of_node(racks)))
     source = f"sacct, for the last {days:g} days,"
     return _from_rows(table.from_records(records, source, _COLUMNS), source, since)
 

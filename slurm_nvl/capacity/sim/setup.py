@@ -15,6 +15,7 @@ from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.slices import DEFAULT_SLICE_SIZE, DEFAULT_SPARES
 from slurm_nvl.settings import load_section
+from slurm_nvl.slurm.client import SlurmClient
 
 DEFAULT_DAYS = 60.0
 DEFAULT_LOAD = 0.8
@@ -34,7 +35,7 @@ class Choices:
     checkpoint_interval: float | None = None
 
 
-def scenario(request: Request, choices: Choices) -> Scenario:
+def scenario(slurm: SlurmClient, request: Request, choices: Choices) -> Scenario:
     if choices.jobs and (choices.mix or choices.load):
         raise UsageError(
             "--mix and --load shape synthetic jobs, and --jobs gives real ones.\nUse one or the other."
@@ -47,11 +48,11 @@ def scenario(request: Request, choices: Choices) -> Scenario:
         request = replace(request, topology=request.topology or evidence.SLURM)
         if request.faults == evidence.SLURM:  # of the same days as the jobs
             request = replace(request, days=choices.days or DEFAULT_DAYS)
-    found = evidence.gather(request)
+    found = evidence.gather(slurm, request)
     seconds = found.history.span if found.history else DEFAULT_DAYS * DAY
     jobs, source = [], "sacct" if choices.jobs == evidence.SLURM else choices.jobs or ""
     if choices.jobs == evidence.SLURM:
-        jobs = workload.from_slurm(choices.days or DEFAULT_DAYS, evidence.known_racks(request))
+        jobs = workload.from_slurm(slurm, choices.days or DEFAULT_DAYS, evidence.known_racks(slurm, request))
     elif choices.jobs:
         jobs = workload.from_file(choices.jobs)
     if jobs:

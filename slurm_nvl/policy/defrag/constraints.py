@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.scheduling_rules import PartitionRules
+from slurm_nvl.model.scheduling_rules import Partition
 
 Nodes = frozenset[str]
 
@@ -34,7 +34,7 @@ class Constraints:
     def __init__(
         self,
         nodes: Iterable[Node],
-        partitions: Mapping[str, PartitionRules],
+        partitions: Mapping[str, Partition],
         coming: Iterable[Reservation],
     ) -> None:
         """`nodes` are those in racks, and `coming` the reservations that have not begun."""

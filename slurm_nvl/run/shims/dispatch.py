@@ -14,7 +14,7 @@ from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.processes import original_environment
 from slurm_nvl.slurm.errors import SlurmDownError
 from slurm_nvl.slurm.programs import SHIM_FOLDER_VARIABLE, locate
-from slurm_nvl.slurm.sbatch import become as become_program
+from slurm_nvl.slurm.programs import become as become_program
 
 _ANSWER_SECONDS = 600.0  # Slurm gives up much sooner by itself
 

@@ -20,7 +20,6 @@ from slurm_nvl.run.shims.layout import Hosts, Layout, ignored_limit, is_plain, l
 from slurm_nvl.run.shims.srun_options import Call, UnreadableError
 from slurm_nvl.run.shims.step import Step
 from slurm_nvl.slurm import steps
-from slurm_nvl.slurm.command import run
 
 _STARTS_NO_STEP = ("help", "usage", "version", "autocomplete", "no-allocate", "test-only")
 _NO_MPI = ("", "none", "(null)")
@@ -30,7 +29,7 @@ _REQUEUE_SECONDS = 120.0
 
 def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> int:
     try:
-        call = srun_options.parse(words, environment, lambda: run(["srun", "--help"]))
+        call = srun_options.parse(words, environment, lambda: _help_text(environment))
     except UnreadableError:
         become("srun", folder, words, environment)
     state = folder.state()
@@ -52,6 +51,12 @@ def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> in
     from slurm_nvl.run.shims.fanout import Fanout  # most steps do without it, and the shim is timed
 
     return Fanout(folder, step).run()
+
+
+def _help_text(environment: Mapping[str, str]) -> str:
+    from slurm_nvl.slurm.command_client import CommandClient  # only an unknown option needs it
+
+    return CommandClient().help_text("srun", environment)
 
 
 def _settled(folder: RunFolder, state: RunState, environment: Mapping[str, str]) -> RunState:

@@ -16,7 +16,8 @@ from slurm_nvl.policy.recovery.faults import is_overdue
 from slurm_nvl.run.processes import shell_code
 from slurm_nvl.run.supervisor.state_store import Books
 from slurm_nvl.run.supervisor.view import View, is_alive
-from slurm_nvl.slurm import allocation, libslurm
+from slurm_nvl.slurm import allocation
+from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 Result = TypeVar("Result")
@@ -116,7 +117,7 @@ class Ending:
     def _complete_in_slurm(self, wait_status: int) -> None:
         state = self._books.state
         if self._still_runs():
-            libslurm.complete_job(state.job, wait_status, state.site["PluginDir"])
+            CommandClient().complete(state.job, wait_status)
 
     def _reunite(self) -> None:
         job, incarnation = self._books.state.job, self._books.state.incarnation

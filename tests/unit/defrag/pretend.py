@@ -5,7 +5,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.model.scheduling_rules import PartitionRules
+from slurm_nvl.model.scheduling_rules import Partition
 from slurm_nvl.model.whole_jobs import gather
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.slurm.errors import SlurmError
@@ -13,7 +13,7 @@ from slurm_nvl.slurm.errors import SlurmError
 NOW = 1_000_000
 RACKS = [Rack(f"r{rack}", tuple(hostlist.expand(f"r{rack}n[1-6]"))) for rack in (1, 2, 3)]
 NODES = {node: Node(node, frozenset({"idle"}), gres="gpu:4") for rack in RACKS for node in rack.nodes}
-PARTITIONS = {"gpu": PartitionRules("r[1-3]n[1-6]"), "cpu": PartitionRules("c1")}
+PARTITIONS = {"gpu": Partition("gpu", "r[1-3]n[1-6]"), "cpu": Partition("cpu", "c1")}
 SETTINGS = DefragSettings()
 
 

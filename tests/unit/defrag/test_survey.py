@@ -4,12 +4,12 @@ import pytest
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Reservation
-from slurm_nvl.model.scheduling_rules import PartitionRules, QosRules
+from slurm_nvl.model.scheduling_rules import Partition, QosRules
 from slurm_nvl.model.signals import Signal, directive, parse_warning
 from slurm_nvl.policy.defrag import snapshot
 from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.run.checkpoint import stamped
-from slurm_nvl.slurm.policy import parse_quotas
+from slurm_nvl.slurm.cluster_commands import parse_quotas
 from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, reading_of, running
 
 
@@ -147,7 +147,7 @@ def test_the_nodes_that_a_job_may_use(fields, allowed):
         pending(9, 1, **{"time_limit_seconds": 600} | fields),
         nodes=nodes,
         reservations=[Reservation("later", "r1n[1-6]", NOW + 3600, NOW + 9000)],
-        partitions=PARTITIONS | {"half": PartitionRules("r1n[1-6]")},
+        partitions=PARTITIONS | {"half": Partition("half", "r1n[1-6]")},
     ).pending
     assert NODES.keys() - job.excluded == set(hostlist.expand(allowed))
 
@@ -161,7 +161,7 @@ def test_nodes_out_of_service_reserved_or_busy_with_hidden_jobs_are_not_free():
 
 
 def test_the_queue_is_ordered_by_tier_then_priority_and_a_follower_has_its_runs():
-    partitions = PARTITIONS | {"urgent": PartitionRules("r1n1", tier=5)}
+    partitions = PARTITIONS | {"urgent": Partition("urgent", "r1n1", tier=5)}
     records = [pending(5, 1, priority=9), pending(6, 1, priority=20), pending(7, 1, partition="gpu,urgent")]
     records += [running(1, "r1n1", priority=15), pending(8, 1, "follows=1", user="ada")]
     queue = surveyed(*records, partitions=partitions).pending

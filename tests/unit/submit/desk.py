@@ -4,6 +4,7 @@ import os
 import shlex
 from typing import NamedTuple
 
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.runspec import RunSettings, spec_in
 from slurm_nvl.submit.nvl_options import SubmitSettings
@@ -15,6 +16,8 @@ from slurm_nvl.submit.submission import prepare
 
 class PaperSite(NamedTuple):
     floor: Floor
+    slurm: object = None
+    clock: object = SYSTEM_CLOCK
 
     def gpus_in_a_node(self):
         return 4
@@ -33,7 +36,7 @@ FOUR_RACKS = site_of(18, 18, 18, 18)
 
 def submission(line, site=FOUR_RACKS, environ=None, prepare=prepare, **settings):
     environ = {"PATH": "/nowhere", **(environ or {})}
-    request = read_request(parse_command_line(shlex.split(line), environ), environ)
+    request = read_request(parse_command_line(shlex.split(line), lambda: ""), environ)
     return prepare(request, site, SubmitSettings(**settings), RunSettings())
 
 

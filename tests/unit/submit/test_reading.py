@@ -9,7 +9,7 @@ from slurm_nvl.submit.request import hosts, parse_command_line, read_request
 
 def read(*argv, **environ):
     environ = {"PATH": "/nowhere", **environ}
-    return read_request(parse_command_line(argv, environ), environ)
+    return read_request(parse_command_line(argv, lambda: ""), environ)
 
 
 def options(*argv, **environ):

@@ -1,30 +1,36 @@
 """The longer time limit with which a short job waits."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from slurm_nvl.model.jobs import QueueForecast
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.slurm import cluster, queue_forecast
+from slurm_nvl.model.scheduling_rules import Partition, WallLimit
 from slurm_nvl.slurm.errors import SlurmDownError
-from slurm_nvl.slurm.partitions import Partition
-from slurm_nvl.slurm.queue_forecast import Queue, WallLimit
 from slurm_nvl.submit.stretch import ceiling, longest_harmless
 from tests.unit.submit.desk import FOUR_RACKS, PaperSite, parts, spec, submission
 
 
 @pytest.fixture
-def limits(script, monkeypatch):
-    """Submits to a cluster where jobs of 2 and 12 hours run, and gives the components' limits."""
-    monkeypatch.setattr(
-        queue_forecast, "queue", lambda _: Queue(frozenset({"2:00:00", "12:00:00", "5:00"}), None)
+def slurm():
+    """A cluster where jobs of 2 and 12 hours run."""
+    return SimpleNamespace(
+        queue_forecast=lambda _: QueueForecast(frozenset({"2:00:00", "12:00:00", "5:00"}), None),
+        wall_limits=lambda _: [],
+        likely_start=lambda *_: 1000,
     )
-    monkeypatch.setattr(queue_forecast, "wall_limits", lambda _: [])
-    monkeypatch.setattr(queue_forecast, "likely_start", lambda *_: 1000)
+
+
+@pytest.fixture
+def limits(script, slurm):
+    """Submits, and gives the components' limits."""
 
     def submit(line, state="allocated", partition=(), **settings):
         floor = FOUR_RACKS.floor._replace(partitions=(Partition("gpu", "", **dict(partition)),))
         nodes = {name: Node(name, frozenset({state}), "") for rack in floor.racks for name in rack.nodes}
-        monkeypatch.setattr(cluster, "nodes", lambda: nodes)
-        submitted = submission(f"{line} job.sh", PaperSite(floor), **settings)
+        slurm.nodes = lambda: nodes
+        submitted = submission(f"{line} job.sh", PaperSite(floor, slurm), **settings)
         return [part.get("time") for part in parts(submitted)], spec(submitted).time_limit
 
     return submit
@@ -57,11 +63,11 @@ def test_the_user_or_the_site_can_keep_the_limit(limits):
     assert limits("-N32 -t30", stretch_time=False) == (["30", "30"], "")
 
 
-def test_a_failed_question_costs_only_the_remedy(limits, monkeypatch):
+def test_a_failed_question_costs_only_the_remedy(limits, slurm):
     def fail(_):
         raise SlurmDownError("busy")
 
-    monkeypatch.setattr(queue_forecast, "queue", fail)
+    slurm.queue_forecast = fail
     assert limits("-N32 -t30") == (["30", "30"], "")
 
 

@@ -1,13 +1,16 @@
 """The decisions of `check`, `apply` and `discover`, and reading slurm.conf."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.nodes import Node
+from slurm_nvl.slurm.cluster_commands import parse_topology
 from slurm_nvl.slurm.conf_file import SlurmConf, read_slurm_conf
-from slurm_nvl.slurm.topology import Host
-from slurm_nvl.topology import apply, drift, installed, slurm_file
+from slurm_nvl.topology import apply, drift, slurm_file
 from slurm_nvl.topology.apply import harm, prepare
 from slurm_nvl.topology.discover import obstacle
 from slurm_nvl.topology.layout import Site
@@ -111,31 +114,34 @@ def test_a_large_loss_is_harm(racks, first, base, reason):
 def test_apply_refuses_a_file_that_slurm_would_die_on_or_not_read(tmp_path):
     path = str(tmp_path / "slurm.conf")
     with pytest.raises(NvlError, match="would die on the new file"):
-        prepare(TWO + "BlockSizes=3,9\n", "conf", site(path=path), None)
+        prepare(None, TWO + "BlockSizes=3,9\n", "conf", site(path=path), None)
     with pytest.raises(NvlError, match="lacks TopologyPlugin"):
-        prepare(GOOD, "conf", site(path=path, topology_plugin="topology/tree"), None)
+        prepare(None, GOOD, "conf", site(path=path, topology_plugin="topology/tree"), None)
     (tmp_path / "topology.yaml").write_text(YAML)
     with pytest.raises(NvlError, match="would hide"):
-        prepare(GOOD, "conf", site(path=path), None)
+        prepare(None, GOOD, "conf", site(path=path), None)
 
 
-def test_an_apply_that_is_terminated_rolls_back(tmp_path, monkeypatch):
+def test_an_apply_that_is_terminated_rolls_back(tmp_path):
     path, seen = tmp_path / "topology.conf", []
 
-    def reconfigure(_timeout):
+    def reconfigure():
         seen.append(path.read_text())
         if len(seen) == 1:
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(apply, "reconfigure", reconfigure)
-    monkeypatch.setattr(installed, "describe_loaded", lambda *_: FORMATS["scontrol.txt"])
+    slurm = SimpleNamespace(
+        reconfigure=reconfigure,
+        with_timeout=lambda _: slurm,
+        topology=lambda _: parse_topology(FORMATS["scontrol.txt"]),
+    )
     (tmp_path / "real").write_text(GOOD)
     (tmp_path / "real").chmod(0o640)
     path.symlink_to("real")
     new = TWO + "BlockSizes=3,6\n"
-    change = prepare(new, "conf", site(path=str(tmp_path / "slurm.conf")), parse(GOOD))
+    change = prepare(slurm, new, "conf", site(path=str(tmp_path / "slurm.conf")), parse(GOOD))
     with pytest.raises(NvlError, match=r"interrupted.\n.* is back as it was, and slurmctld runs"):
-        apply.install(change, patience=1)
+        apply.install(slurm, SYSTEM_CLOCK, change, patience=1)
     assert seen == [new, GOOD]
     assert (path.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
 
@@ -152,8 +158,8 @@ def test_an_apply_that_is_terminated_rolls_back(tmp_path, monkeypatch):
     ],
 )
 def test_discover_neither_preempts_a_job_nor_wakes_a_node(state, with_a_job, without):
-    host = Host("a1", frozenset(state.split("+")), "gpu", True)
-    assert (obstacle(host, True) is None, obstacle(host, False) is None) == (with_a_job, without)
+    node = Node("a1", frozenset(state.split("+")))
+    assert (obstacle(node, True) is None, obstacle(node, False) is None) == (with_a_job, without)
 
 
 def test_slurm_conf_is_read_with_its_includes(tmp_path):

@@ -1,0 +1,153 @@
+"""The command client's questions about the cluster: its settings, racks, partitions and limits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import LoadedTopology, Rack
+from slurm_nvl.model.scheduling_rules import Partition, Quota, WallLimit
+from slurm_nvl.slurm.command import Commands
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError, SlurmMissingError
+from slurm_nvl.slurm.releases import Release
+
+# Not compiled here, because every hook and supervisor imports this module and needs few of them.
+_SETTING = r"(?m)^(\w+)(?:\[\d+\])? *= ?(.*)$"
+_BLOCK = r"(?m)^BlockName=(\S+)(?=.*\bBlockIndex=)(?:.*\bNodes=(\S*))?"
+_GPUS = r"(?:^|,)gpu(?::[^:,(]+)??:([0-9]+)(?=[(,]|$)"
+_CAP = r"(?:^|,)(node|gres/gpu)=([0-9]+)\(([0-9]+)\)"
+_MEMBER = r"([^\s=({]+)(?:\([0-9]+\))?=\{[^}]*?MaxTRESP([AU])=(\S*)"
+_PER_RUNNING_MINUTE = r"\b(?:MaxTRESMinsPJ|\w+TRESRunMins\w*)=\S*=[0-9]"
+
+
+class ClusterCommands(Commands):
+    def release(self) -> Release:
+        return Release.parse(self._run("scontrol", "--version"))
+
+    def config(self) -> dict[str, str]:
+        values: dict[str, list[str]] = {}
+        for key, value in re.findall(_SETTING, self._run("scontrol", "show", "config")):
+            values.setdefault(key, []).append(value.strip())
+        return {key: ",".join(parts) for key, parts in values.items()}
+
+    def reconfigure(self) -> None:
+        self._run("scontrol", "reconfigure")
+
+    def racks(self, topology: str = "") -> list[Rack]:
+        return self._show_topology(topology).racks
+
+    def topology(self, name: str = "", cluster: str = "") -> LoadedTopology:
+        try:
+            return self._show_topology(name, cluster)
+        except (SlurmDownError, SlurmMissingError):
+            raise
+        except SlurmError:
+            return LoadedTopology([])
+
+    def partitions(self, cluster: str = "") -> dict[str, Partition]:
+        text = self._run("scontrol", *_on(cluster), "--all", "--oneliner", "show", "partition")
+        return {found.name: found for found in map(_partition, _records(text, "PartitionName="))}
+
+    def gpus_in_a_node(self, partitions: Sequence[str], cluster: str = "") -> int:
+        chosen = f"--partition={','.join(partitions)}"
+        kinds = self._run("sinfo", *_on(cluster), "--exact", "--noheader", chosen, "-o", "%G").splitlines()
+        return max((sum(map(int, re.findall(_GPUS, gres.strip()))) for gres in kinds), default=0)
+
+    def free_licenses(self) -> dict[str, int]:
+        records = _records(self._show("licenses"), "LicenseName=")
+        return {record["LicenseName"]: int(record["Free"]) for record in records if "Free" in record}
+
+    def quotas(self) -> list[Quota]:
+        return parse_quotas(self._show("assoc_mgr", "flags=assoc,qos"))
+
+    def wall_limits(self, user: str) -> list[WallLimit]:
+        lines = self._show("assoc_mgr", "flags=assoc,qos", f"users={user}").splitlines()
+        return [
+            WallLimit(
+                qos=record.get("QOS", "").partition("(")[0],
+                account=record.get("Account", ""),
+                minutes=int(record["MaxWallPJ"]) if "MaxWallPJ" in record else None,
+                metered=bool(re.search(_PER_RUNNING_MINUTE, line)),
+            )
+            for line in lines
+            for record in _records(line, "QOS=", "ClusterName=")
+        ]
+
+    def admin_level(self, user: str) -> str:
+        records = _records(self._show("assoc_mgr", f"users={user}", "flags=users"), f"UserName={user}(")
+        return next((record["AdminLevel"] for record in records if "AdminLevel" in record), "")
+
+    def _show(self, *what: str) -> str:
+        return self._run("scontrol", "--oneliner", "show", *what)
+
+    def _show_topology(self, name: str, cluster: str = "") -> LoadedTopology:
+        return parse_topology(self._run("scontrol", *_on(cluster), "show", "topology", *filter(None, [name])))
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _records(text: str, *starts: str) -> Iterator[dict[str, str]]:
+    """The `Key=value` fields of each line that starts so, without those that are unset."""
+    for line in text.splitlines():
+        if line.startswith(starts):
+            # The first field of a name counts, because comments come last and may look like fields.
+            fields = dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+            yield {key: value for key, value in fields.items() if value not in ("", "(null)", "N/A")}
+
+
+def parse_topology(text: str) -> LoadedTopology:
+    """The answer of `scontrol show topology`."""
+    racks = [
+        Rack(name, () if nodes == "(null)" else tuple(hostlist.expand(nodes)))
+        for name, nodes in re.findall(_BLOCK, text)
+    ]
+    sizes = {int(size) for size in re.findall(r"\bBlockSize=([1-9][0-9]*)", text)}
+    return LoadedTopology(racks, tuple(sorted(sizes)), nested="AggregatedBlock" in text)
+
+
+def _partition(record: dict[str, str]) -> Partition:
+    return Partition(
+        name=record["PartitionName"],
+        nodes=record.get("Nodes", ""),
+        tier=int(record.get("PriorityTier", 1)),
+        grace_seconds=float(record.get("GraceTime", 0)),
+        up=record.get("State") in ("UP", "DRAIN"),  # a draining partition still starts what it holds
+        qos=record.get("QoS", ""),
+        default=record.get("Default") == "YES",
+        max_time=record.get("MaxTime", "UNLIMITED"),
+        default_time=record.get("DefaultTime", "NONE"),
+        topology=record.get("Topology", ""),
+    )
+
+
+def parse_quotas(text: str) -> list[Quota]:
+    associations = list(_records(text, "ClusterName="))
+    lineages = {
+        record["Account"]: record.get("Lineage", "") for record in associations if "UserName" not in record
+    }
+    found = []
+    for record in associations:
+        if not re.search(_CAP, record.get("GrpTRES", "")) or "Partition" in record:
+            continue
+        account, user = record["Account"], record.get("UserName", "").partition("(")[0]
+        below = {name for name, line in lineages.items() if not user and line.startswith(lineages[account])}
+        whose = f"user {user}" if user else f"account {account}"
+        found += _caps(f"GrpTRES of {whose}", record["GrpTRES"], user, "", frozenset({account, *below}))
+    for line in text.splitlines():
+        for record in _records(line, "QOS="):
+            qos = record["QOS"].partition("(")[0]
+            found += _caps(f"GrpTRES of QOS {qos}", record.get("GrpTRES", ""), "", qos)
+            for name, kind, caps in re.findall(_MEMBER, line):
+                user, accounts = (name, frozenset()) if kind == "U" else ("", frozenset({name}))
+                found += _caps(f"MaxTRESP{kind} of QOS {qos}", caps, user, qos, accounts)
+    return found
+
+
+def _caps(name: str, text: str, user: str, qos: str, accounts: frozenset[str] = frozenset()) -> list[Quota]:
+    return [
+        Quota(name, tres, max(int(cap) - int(used), 0), user, qos, accounts)
+        for tres, cap, used in re.findall(_CAP, text)
+    ]
