@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
+import json
 import os
 
 from slurm_nvl.errors import NvlError
 
 MEGABYTE = 1024 * 1024
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def decode(data: bytes) -> str:
-    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode(encoding or "cp1252", errors="replace")
+    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252.
+
+    The encodings are named, because detectors that go by statistics misread short files, even in UTF-8.
+    """
+    from bs4 import UnicodeDammit  # a run's own processes import this module, and have no libraries
+
+    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import MEGABYTE, read_text
+from slurm_nvl.files import MEGABYTE, decode, read_bytes
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -59,9 +59,12 @@ def parse_section(values: object, shape: type[Section], where: str) -> Section:
 def _read(path: str) -> dict[str, object]:
     import yaml  # a site without the file never pays for the import
 
+    data, loader = read_bytes(path, MEGABYTE), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        document = yaml.load(read_text(path, MEGABYTE), loader) or {}
+        try:
+            document = yaml.load(data, loader) or {}
+        except yaml.reader.ReaderError:  # decode's library would double the time of every prolog
+            document = yaml.load(decode(data), loader) or {}
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise NvlError(f"{path}{line} is not valid YAML: {error.problem}.") from None

@@ -17,8 +17,8 @@ class Packages:
 
 BASE = Packages(
     apt=(
-        *("slurmctld", "slurmd", "slurm-client", "munge", "iproute2", "procps", "mount"),
-        *("python3", "python3-click", "python3-highspy", "python3-networkx", "python3-rich", "python3-yaml"),
+        *("slurmctld", "slurmd", "slurm-client", "munge", "iproute2", "procps", "mount", "python3"),
+        *(f"python3-{name}" for name in ("bs4", "click", "highspy", "networkx", "rich", "yaml")),
     )
 )
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_nvl.files import read_text
+from slurm_nvl.files import read_bytes
 from slurm_nvl.model.health_rules import Symptom
 
 
@@ -25,12 +25,16 @@ class Port(NamedTuple):
         return "ACTIVE" in self.state.upper()
 
 
-def read_ports(folder: str) -> list[Port]:
+def _read_sysfs(path: str) -> str:
+    return os.fsdecode(read_bytes(path))
+
+
+def read_ports(folder: str, read: Callable[[str], str] = _read_sysfs) -> list[Port]:
     """`folder` is /sys/class/infiniband, or a copy of it."""
 
     def value(*path: str) -> str:
         name = os.path.join(*path)
-        return read_text(name).strip() if os.path.exists(name) else ""
+        return read(name).strip() if os.path.exists(name) else ""
 
     ports = []
     for port in sorted(glob.glob(os.path.join(glob.escape(folder), "*", "ports", "*"))):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import read_text
+from slurm_nvl.files import read_bytes
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run.folder import RunFolder
@@ -100,7 +100,8 @@ def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: 
 def _as_one_program(call: Call, layout: Layout) -> Call:
     from slurm_nvl.run.shims import multi_prog
 
-    command = multi_prog.command(read_text(call.command[0]), call.command[1:], sum(map(len, layout.values())))
+    config = "\n".join(_lines_of(call.command[0]))
+    command = multi_prog.command(config, call.command[1:], sum(map(len, layout.values())))
     return call.having([option for option in call.options if option.name != "multi-prog"])._replace(
         command=command
     )
@@ -131,13 +132,18 @@ def _with_gpus_of_its_own(
     return gpus.bound(call, environment, booked, share.per_task, in_a_node)
 
 
+def _lines_of(path: str) -> list[str]:
+    """Plain bytes, as the real srun reads them."""
+    return os.fsdecode(read_bytes(path)).splitlines()
+
+
 def _hosts(text: str) -> list[str]:
     return _hosts_in(text) if "/" in text else hostlist.expand(text)
 
 
 def _hosts_in(path: str | None) -> list[str]:
     hosts = []
-    for line in read_text(path).splitlines() if path else ():
+    for line in _lines_of(path) if path else ():
         names, _, times = line.partition("#")[0].strip().partition("*")
         hosts += [
             node for node in hostlist.expand(names) for _ in range(int(times) if times.isdigit() else 1)
