@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from slurm_nvl.health.probes.nvidia_smi import Gpu, Links, Query
 from slurm_nvl.model.health_rules import Symptom
+from slurm_nvl.nvidia_smi import Gpu, GpuLinks, GpuQuery
 
 # The driver's recovery actions, by their number in Xid 154 and in NVML.
 RECOVERY_RULES = {
@@ -45,7 +45,7 @@ _OPTIONAL_BRIDGES = re.compile(r"PCIE|\bNVL\b|RTX|GH200|GeForce|\b(A[1-4]0|L4|L4
 _LINKS_OF_MODEL = ((re.compile(r"\b(G?B[123]00|H[12]00)\b"), 18), (re.compile(r"\bA100-SXM"), 12))
 
 
-def check_gpus(query: Query, expected: int | None) -> Iterator[Symptom]:
+def check_gpus(query: GpuQuery, expected: int | None) -> Iterator[Symptom]:
     yield from _check_count(query, expected)
     for address, gpu in query.gpus.items():
         yield from _check_gpu(address, gpu)
@@ -57,7 +57,7 @@ def check_gpus(query: Query, expected: int | None) -> Iterator[Symptom]:
                 yield Symptom("domain-split", f"it is in {domain}, and others are in {usual}", address)
 
 
-def _check_count(query: Query, expected: int | None) -> Iterator[Symptom]:
+def _check_count(query: GpuQuery, expected: int | None) -> Iterator[Symptom]:
     listed = len(query.gpus)
     found = query.attached if listed == 1 else listed  # `nvidia-smi -i 0` lists one of several
     if expected is None:
@@ -105,13 +105,13 @@ def _domain(gpu: Gpu) -> str:
     return domain if joined and is_real else ""
 
 
-def domain_of(query: Query) -> str:
+def domain_of(query: GpuQuery) -> str:
     """The node's NVLink domain; empty unless its GPUs agree on one."""
     domains = {_domain(gpu) for gpu in query.gpus.values()} - {""}
     return domains.pop() if len(domains) == 1 else ""
 
 
-def check_links(gpus: Sequence[Links], query: Query | None, expected: int | None) -> Iterator[Symptom]:
+def check_links(gpus: Sequence[GpuLinks], query: GpuQuery | None, expected: int | None) -> Iterator[Symptom]:
     """`query`, where there is one, gives the GPUs their addresses and says which need no links."""
     known = list(query.gpus.items()) if query and len(query.gpus) == len(gpus) else []
     fastest = max((speed or 0 for links in gpus for speed in links.speeds.values()), default=0)
@@ -134,7 +134,7 @@ def check_links(gpus: Sequence[Links], query: Query | None, expected: int | None
             yield Symptom("nvlink-slow", f"links {', '.join(slow)} run below {fastest:g} GB/s", address)
 
 
-def needs_links(query: Query, expected: int | None) -> bool:
+def needs_links(query: GpuQuery, expected: int | None) -> bool:
     gpus = [gpu for gpu in query.gpus.values() if "lost" not in gpu]
     return any(_links_of_model(gpu.get("name", ""), gpu) if expected is None else expected for gpu in gpus)
 

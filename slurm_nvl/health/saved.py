@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from slurm_nvl import nvidia_smi
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import MEGABYTE, read_text
 from slurm_nvl.health import gpu_checks
 from slurm_nvl.health.probes import infiniband, kernel_log
-from slurm_nvl.health.probes import nvidia_smi as smi
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import check_xids
 from slurm_nvl.model.health_rules import REMEDIES, HealthReport, Rulebook, Symptom
@@ -45,8 +45,8 @@ def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_doma
         yield from _log_signs(saved.kernel_log, rulebook)
     if saved.nvidia_smi:
         try:
-            query = smi.parse_query(_text(saved.nvidia_smi))
-        except smi.GarbledError as error:
+            query = nvidia_smi.parse_query(_text(saved.nvidia_smi))
+        except nvidia_smi.GarbledError as error:
             yield Symptom("no-answer", f"{saved.nvidia_smi}: {error}")
         else:
             yield from gpu_checks.check_gpus(query, settings.gpus)
@@ -54,11 +54,13 @@ def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_doma
                 yield Symptom("domain-differs", f"it is in {domain or 'none'}, and its rack in {rack_domain}")
     if saved.nvlink:
         try:
-            yield from gpu_checks.check_links(smi.parse_links(_text(saved.nvlink)), query, settings.nvlinks)
-        except smi.GarbledError as error:
+            yield from gpu_checks.check_links(
+                nvidia_smi.parse_links(_text(saved.nvlink)), query, settings.nvlinks
+            )
+        except nvidia_smi.GarbledError as error:
             yield Symptom("no-answer", f"{saved.nvlink}: {error}")
     if saved.ib_sysfs:
-        ports = infiniband.read_ports(saved.ib_sysfs)
+        ports = infiniband.read_ports(saved.ib_sysfs, read_text)
         if not ports:
             yield Symptom(
                 "no-answer", f"{saved.ib_sysfs} holds no DEVICE/ports/1, as /sys/class/infiniband does"
@@ -81,7 +83,7 @@ def _log_signs(path: str, rulebook: Rulebook) -> Iterator[Symptom]:
             ledger = kernel_log.read_saved(file)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
-    except smi.GarbledError as error:
+    except nvidia_smi.GarbledError as error:
         yield Symptom("no-answer", f"{path}: {error}")
         return
     yield from check_xids(ledger, rulebook)

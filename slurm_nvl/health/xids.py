@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from slurm_nvl.health.gpu_checks import RECOVERY_RULES
-from slurm_nvl.health.probes.nvidia_smi import pci_address
 from slurm_nvl.model.health_rules import Rulebook, Symptom
+from slurm_nvl.nvidia_smi import pci_address
 
 _NVLINK5 = range(144, 151)
 _RECOVERY = 154

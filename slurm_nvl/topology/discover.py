@@ -16,8 +16,8 @@ from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import rack_of_node
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.topology.findings import Finding, listed
-from slurm_nvl.topology.readers import nvidia_smi
-from slurm_nvl.topology.readers.nvidia_smi import Report
+from slurm_nvl.topology.readers import domains
+from slurm_nvl.topology.readers.domains import NodeDomain
 from slurm_nvl.topology.sources import Source
 
 # nvidia-smi explains a failure on its standard output, which a failed srun would not hand over.
@@ -55,7 +55,9 @@ def ask_all(slurm: SlurmClient, targets: Sequence[Node], allocate: bool, timeout
     def answer(node: Node) -> Answer:
         is_plain = gres_tells and not node.has_gpus and node.name not in blocks
         report = (
-            Report() if is_plain else _ask(patient, node, partitions.get(node.name, "") if allocate else None)
+            NodeDomain()
+            if is_plain
+            else _ask(patient, node, partitions.get(node.name, "") if allocate else None)
         )
         return Answer(node.name, *report[:3], blocks.get(node.name, ""), report.trouble)
 
@@ -80,13 +82,13 @@ def _partition_of_node(slurm: SlurmClient) -> dict[str, str]:
     return {node: partition.name for partition in default_last for node in hostlist.expand(partition.nodes)}
 
 
-def _ask(slurm: SlurmClient, node: Node, partition: str | None) -> Report:
+def _ask(slurm: SlurmClient, node: Node, partition: str | None) -> NodeDomain:
     if trouble := obstacle(node, allocate=partition is not None):
-        return Report(trouble=trouble)
+        return NodeDomain(trouble=trouble)
     try:
-        return nvidia_smi.parse(slurm.run_on(node, _QUERY, partition), Source(node.name))
+        return domains.parse(slurm.run_on(node, _QUERY, partition), Source(node.name))
     except NvlError as error:
-        return Report(trouble=str(error).partition("\n")[0].rstrip("."))
+        return NodeDomain(trouble=str(error).partition("\n")[0].rstrip("."))
 
 
 def silent_nodes(answers: Iterable[Answer]) -> list[Finding]:

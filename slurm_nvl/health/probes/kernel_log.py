@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import io
+import json
 import os
 import re
 import stat
@@ -10,15 +11,15 @@ import time
 from collections.abc import Iterator
 from typing import IO, Any
 
-from slurm_nvl.health.probes.nvidia_smi import GarbledError
 from slurm_nvl.health.xids import Ledger
+from slurm_nvl.nvidia_smi import GarbledError
 
 _CHUNK = 1 << 20
 _LONGEST_RECORD = 8192
 _OLD_SECONDS = 600
-_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was pasted from a ticket
 _PACKED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
-_CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27)])
+_SAMPLE = 4096  # characters that must look like a log: mostly ASCII, with few control characters
+_CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a]")
 
 # Users get text into the kernel log: a segfault's message starts with the process's name, of up to
 # 15 characters, and ends with a file's. So in the live log more than 15 must be as the driver writes them.
@@ -34,8 +35,8 @@ def read_saved(file: IO[bytes]) -> Ledger:
     """dmesg, journalctl, syslog or /dev/kmsg, as saved: also compressed, or in UTF-16."""
     ledger = Ledger()
     try:
-        for lines in _whole_lines(_as_utf8(_chunks(_unpacked(file)))):
-            ledger.read(lines.replace(_NO_BREAK_SPACE, b" "))
+        for lines in _whole_lines(_chunks(_unpacked(file))):
+            ledger.read(lines)
     except Exception as error:  # each decompressor has errors of its own
         raise GarbledError(str(error)) from None
     return ledger
@@ -47,40 +48,25 @@ def _unpacked(file: Any) -> Any:
     return __import__(module).open(file) if module else file
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: file.read(_CHUNK), b"")
-
-
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(chunks, b"")
-    if not first:
+def _chunks(file: Any) -> Iterator[bytes]:
+    """In UTF-8 with plain newlines. `files.decode` would need the whole log in memory."""
+    while (head := file.peek(4)).startswith(bytes(4)):  # the hole that logrotate's copytruncate leaves
+        file.read(len(head) - len(head.lstrip(b"\0")))
+    if not head:
         raise GarbledError("it is empty, as dmesg leaves it when it may not read the log")
-    encoding = _wide_encoding(first)
-    if encoding is None:
-        sample = first[:4096]
-        if len(sample) - len(sample.translate(None, _CONTROL_BYTES)) > len(sample) / 100:
+    with io.TextIOWrapper(file, json.detect_encoding(head), errors="replace") as log:
+        text = log.read(_SAMPLE)
+        if len(_CONTROL.findall(text)) > len(text) / 100 or len(text.encode()) > 2 * len(text):
             raise GarbledError("it is not text; save a journal with `journalctl -k`")
-        yield first
-        yield from chunks
-    else:
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        yield decoder.decode(first).encode()
-        yield from (decoder.decode(chunk).encode() for chunk in chunks)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    shape = "".join("x" if byte else "0" for byte in head[:4])
-    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(shape)
+        while text:
+            yield text.replace("\N{NO-BREAK SPACE}", " ").encode()  # in a log that was pasted from a ticket
+            text = log.read(_CHUNK)
 
 
 def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
-        text = rest + (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk)
+        text = rest + chunk
         cut = max(text.rfind(b"\n") + 1, len(text) - _LONGEST_RECORD)
         unfinished = text.rfind(b"NVRM: The NVIDIA GPU", max(0, cut - 400))  # a message of three lines
         cut = min(cut, unfinished) if unfinished >= 0 else cut

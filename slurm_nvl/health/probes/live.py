@@ -12,10 +12,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from slurm_nvl import nvidia_smi
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import gpu_checks
 from slurm_nvl.health.memory import History, Reading, open_lock, try_lock
-from slurm_nvl.health.probes import imex, infiniband, nvidia_smi
+from slurm_nvl.health.probes import imex, infiniband
 from slurm_nvl.health.probes.tools import NoAnswerError, Tool
 from slurm_nvl.health.settings import HealthSettings, SiteCommand
 from slurm_nvl.model.health_rules import Symptom
@@ -95,7 +96,7 @@ def _unless_stuck(settings: HealthSettings) -> Iterator[int | None]:
 
 def _ask_gpus(
     settings: HealthSettings, hold: int | None
-) -> tuple[nvidia_smi.Query, list[nvidia_smi.Links] | NvlError]:
+) -> tuple[nvidia_smi.GpuQuery, list[nvidia_smi.GpuLinks] | NvlError]:
     deadline = time.monotonic() + settings.tool_timeout_seconds
 
     def start(*argv: str) -> Tool:
@@ -109,7 +110,7 @@ def _ask_gpus(
     try:
         report = query_tool.answer().text
     finally:
-        links: list[nvidia_smi.Links] | NvlError
+        links: list[nvidia_smi.GpuLinks] | NvlError
         try:
             links = nvidia_smi.parse_links(link_tool.answer().text)
         except NvlError as error:
@@ -117,15 +118,15 @@ def _ask_gpus(
     return nvidia_smi.parse_query(report), links
 
 
-def from_nvml(text: str) -> tuple[nvidia_smi.Query, list[nvidia_smi.Links]]:
+def from_nvml(text: str) -> tuple[nvidia_smi.GpuQuery, list[nvidia_smi.GpuLinks]]:
     gpus = json.loads(text)
     links = [
-        nvidia_smi.Links(
+        nvidia_smi.GpuLinks(
             gpu["id"], gpu["fields"].get("name", ""), {int(n): up for n, up in gpu["links"].items()}
         )
         for gpu in gpus
     ]
-    return nvidia_smi.Query({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
+    return nvidia_smi.GpuQuery({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
 
 
 def _port_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Symptom]:

@@ -1,4 +1,4 @@
-"""Prints the GPUs' state as JSON, read through nvidia-ml-py, in the fields and words of smi.py.
+"""Prints the GPUs' state as JSON, read through nvidia-ml-py, in the fields and words of nvidia_smi.py.
 
 This is a program of its own, because a call into a sick driver may never return.
 """

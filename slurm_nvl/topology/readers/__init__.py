@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from slurm_nvl import nvidia_smi
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
 from slurm_nvl.tables import Header
 from slurm_nvl.topology import slurm_file
-from slurm_nvl.topology.readers import columns, exports, fanout, infiniband, netbox, nvidia_smi, plain, table
+from slurm_nvl.topology.readers import columns, domains, exports, fanout, infiniband, netbox, plain, table
 from slurm_nvl.topology.sources import HEAD, MAX_FILE_BYTES, Kind, Source, UnrecognisedError
 
 MAX_FILES = 100_000
@@ -97,13 +98,13 @@ def read(text: str, path: str) -> Source:
         infiniband.read(text, source)
     elif fanout.is_output(head):
         fanout.read(text, source)
-    elif nvidia_smi.is_output(head):
+    elif nvidia_smi.is_report(head) or nvidia_smi.is_failure(head):
         _read_one_node(text, source)
     elif header := table.find_header(text, _is_inventory):
         _read_table(text, header, source)
     elif fanout.is_uuid_list(head):
         fanout.read_uuid_list(text, source)
-    elif nvidia_smi.UUID.match(head.lstrip()):
+    elif domains.UUID.match(head.lstrip()):
         _read_one_node(text, source)
     elif not text.strip():
         raise UnrecognisedError(f"{path} is empty.")
@@ -147,7 +148,7 @@ def _read_table(text: str, header: Header, source: Source) -> None:
         is_nvidia_smi = header.cells[fields["uuid"]].strip().lower().startswith("fabric.")
         listed = list(rows)
         if "node" in fields and not (is_nvidia_smi and _names_no_host(listed)):
-            nvidia_smi.read_rows(listed, source)
+            domains.read_rows(listed, source)
         else:
             _read_one_node(text, source)
     elif "rack" in fields and ("position" in fields or "role" in fields):
@@ -193,4 +194,4 @@ def _read_one_node(text: str, source: Source) -> None:
     folder, name = os.path.split(os.path.abspath(source.path))
     stem = _TOOL_NAME.sub("", _EXTENSIONS.sub("", name))
     nodes = source.hosts(os.path.basename(folder) if stem in ("", "stdout") else stem)
-    nvidia_smi.record(nvidia_smi.parse(text, source), nodes, 0, source)
+    domains.record(domains.parse(text, source), nodes, 0, source)

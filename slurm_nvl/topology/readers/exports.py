@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slurm_nvl.topology.names import tidy
-from slurm_nvl.topology.readers import netbox, nvidia_smi, plain
+from slurm_nvl.topology.readers import domains, netbox, plain
 from slurm_nvl.topology.sources import Kind, Source, UnrecognisedError
 
 _SPACE = re.compile(r"\s*")
@@ -95,20 +95,20 @@ def _named(records: list[Any], source: Source, *path: str) -> Iterator[tuple[lis
 
 def _read_nmx(records: list[Any], source: Source) -> None:
     for nodes, record in _named(records, source, "Name"):
-        reading = nvidia_smi.Reading(uuid=_text(record, "DomainUUID"))
-        report = nvidia_smi.judge([reading], _text(record, "LocationInfo", "TrayIndex"))
-        if not report.uuid:
-            report = nvidia_smi.Report(trouble="NMX-M gives no DomainUUID")
-        nvidia_smi.record(report, nodes, 0, source)
+        gpu = {"cluster": _text(record, "DomainUUID")}
+        domain = domains.judge([gpu], _text(record, "LocationInfo", "TrayIndex"))
+        if not domain.uuid:
+            domain = domains.NodeDomain(trouble="NMX-M gives no DomainUUID")
+        domains.record(domain, nodes, 0, source)
 
 
 def _read_kubernetes(records: list[Any], source: Source) -> None:
     for nodes, record in _named(records, source, "metadata", "name"):
         labels = _get(record, "metadata", "labels")
-        report = nvidia_smi.judge([nvidia_smi.Reading(uuid=_text(labels, _CLIQUE_LABEL))])
-        if not report.uuid and re.search(r"\b[GV][BR]\d00", _text(labels, "nvidia.com/gpu.product")):
-            report = nvidia_smi.Report(trouble=f"it has no label {_CLIQUE_LABEL}")
-        nvidia_smi.record(report, nodes, 0, source)
+        domain = domains.judge([{"cluster": _text(labels, _CLIQUE_LABEL)}])
+        if not domain.uuid and re.search(r"\b[GV][BR]\d00", _text(labels, "nvidia.com/gpu.product")):
+            domain = domains.NodeDomain(trouble=f"it has no label {_CLIQUE_LABEL}")
+        domains.record(domain, nodes, 0, source)
 
 
 def _read_aws(records: list[Any], source: Source) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from slurm_nvl.topology.readers import nvidia_smi
-from slurm_nvl.topology.readers.nvidia_smi import UUID, Reading
+from slurm_nvl.topology.readers import domains
+from slurm_nvl.topology.readers.domains import UUID
 from slurm_nvl.topology.sources import HEAD, Source
 
 _HOSTS = r"\w[\w.,\[\]-]{0,5000}"
@@ -58,16 +58,16 @@ def _record(hosts: str, output: str, line: int, source: Source) -> None:
     bare = [UUID.fullmatch(text.strip()) for text in output.strip().split("\n")]
     if all(bare):  # a list that names a host twice contradicts itself; that is no GPU's fault
         for match in filter(None, bare):
-            nvidia_smi.record(nvidia_smi.judge([Reading(uuid=match[0])]), nodes, line, source)
+            domains.record(domains.judge([{"cluster": match[0]}]), nodes, line, source)
     else:
-        nvidia_smi.record(nvidia_smi.parse(output, source), nodes, line, source)
+        domains.record(domains.parse(output, source), nodes, line, source)
 
 
 def read_uuid_list(text: str, source: Source) -> None:
     """`host uuid` or `host,uuid`, with no header."""
     for line, content in enumerate(text.split("\n"), 1):
         if match := _HOST_AND_UUID.match(content):
-            report = nvidia_smi.judge([Reading(uuid=match[2], clique=match[3] or "")])
-            nvidia_smi.record(report, source.hosts(match[1], line), line, source)
+            domain = domains.judge([{"cluster": match[2], "clique": match[3] or ""}])
+            domains.record(domain, source.hosts(match[1], line), line, source)
         elif content.strip(" \t,;") and not content.lstrip().startswith("#") and source.claims:
             source.problem(line, f"{content!r:.60} is not a host and a UUID, and is left out.")

@@ -1,6 +1,7 @@
 """Reads what nvidia-smi prints: `-q -x`, `-q`, `--query-gpu` as CSV, and `nvlink -s`.
 
-Each form becomes the same few fields for each GPU, which nvml.py also produces.
+Each form becomes the same few fields for each GPU, which health/probes/nvml.py also produces.
+`parse_query` takes only a whole report. `parse_fabric` reads one section of it, quickly.
 """
 
 from __future__ import annotations
@@ -84,6 +85,12 @@ _NO_HANDLE = re.compile(
 )
 _TEXT_GPU = re.compile(rf"GPU ({_ADDRESS})\.\d")
 _HOST_PREFIX = re.compile(r"^([A-Za-z0-9][\w.-]*): ?", re.MULTILINE)
+_TEXT_HEADING = re.compile(r"NVSMI LOG|^[ \t]*(?:Cluster ?UUID|Attached GPUs)[ \t]*:", re.I | re.M)
+_TEXT_FABRIC = re.compile(r"Fabric[ \t]*\n((?:.*\n?){1,5})")
+_XML_TRAY, _TEXT_TRAY = re.compile(r"<tray_index>\s*([0-9]+)"), re.compile(r"Tray Index[ \t]*:[ \t]*([0-9]+)")
+_FAILURE = re.compile(
+    r"NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found|Unable to determine the device"
+)
 _LINK_GPU = re.compile(r"GPU (\d+): (.*?)(?: \(UUID.*)?")
 _LINK = re.compile(r"Link (\d+): *(.*)")
 
@@ -92,12 +99,12 @@ class GarbledError(NvlError):
     """The text is not what the tool prints, or not all of it."""
 
 
-class Query(NamedTuple):
+class GpuQuery(NamedTuple):
     gpus: dict[str, Gpu]  # by PCI address
     attached: int  # how many the driver counts
 
 
-class Links(NamedTuple):
+class GpuLinks(NamedTuple):
     gpu: str
     name: str
     speeds: dict[int, float | None]  # GB/s by link; 0 for one that is down, None where only "up" is known
@@ -109,7 +116,20 @@ def pci_address(text: str) -> str:
     return f"{int(domain[0], 16) if domain else 0:04x}:{bus}:{device}"
 
 
-def parse_query(text: str) -> Query:
+def is_xml(text: str) -> bool:
+    return "<nvidia_smi_log" in text
+
+
+def is_report(text: str) -> bool:
+    """Whether it is from `nvidia-smi -q`, with or without `-x`."""
+    return is_xml(text) or bool(_TEXT_HEADING.search(text))
+
+
+def is_failure(text: str) -> bool:
+    return bool(_FAILURE.match(text.lstrip()))
+
+
+def parse_query(text: str) -> GpuQuery:
     text = _without_host(text)
     start = text.find("<nvidia_smi_log")
     if start >= 0:
@@ -127,7 +147,7 @@ def parse_query(text: str) -> Query:
     if not gpus and not re.search(r"^No devices were found", text, re.MULTILINE):
         first_line = text.strip().partition("\n")[0]
         raise GarbledError(f"it is not the output of `nvidia-smi -q`: {first_line or 'it is empty':.160}")
-    return Query(gpus, max(attached, len(gpus)))
+    return GpuQuery(gpus, max(attached, len(gpus)))
 
 
 def _without_host(text: str) -> str:
@@ -159,23 +179,29 @@ def _gpu(values: Iterable[tuple[str, str]]) -> Gpu:
     return gpu
 
 
-def _read_xml(text: str) -> tuple[dict[str, Gpu], int]:
-    def leaves(element: ElementTree.Element, path: str) -> Iterator[tuple[str, str]]:
-        for child in element:
-            if child.tag in _PROCESSES:
-                return  # all that matters comes before the first text that a user wrote
-            if len(child) == 0:
-                yield path + child.tag, (child.text or "").strip()
-            elif child.tag != "supported_clocks" and path.count("/") < 3:
-                yield from leaves(child, f"{path}{child.tag}/")
+def _xml_values(element: ElementTree.Element, path: str = "") -> Iterator[tuple[str, str]]:
+    for child in element:
+        if child.tag in _PROCESSES:
+            return  # all that matters comes before the first text that a user wrote
+        if len(child) == 0:
+            yield path + child.tag, (child.text or "").strip()
+        elif child.tag != "supported_clocks" and path.count("/") < 3:
+            yield from _xml_values(child, f"{path}{child.tag}/")
 
+
+def _text_value(line: str) -> tuple[str, str]:
+    key, _, value = line.partition(":")
+    return key.strip(), value.strip()
+
+
+def _read_xml(text: str) -> tuple[dict[str, Gpu], int]:
     try:
         root = ElementTree.fromstring(text)
         elements, count = root.findall("gpu"), root.findtext("attached_gpus")
         attached = int(count) if count else len(elements)
         if len(elements) > attached or "<!" in text or "<?" in text:
             raise ValueError("it holds more than nvidia-smi writes")
-        return {pci_address(gpu.get("id", "")): _gpu(leaves(gpu, "")) for gpu in elements}, attached
+        return {pci_address(gpu.get("id", "")): _gpu(_xml_values(gpu)) for gpu in elements}, attached
     except (ElementTree.ParseError, ValueError) as error:
         raise GarbledError(f"its XML is damaged: {error}") from None
 
@@ -186,7 +212,7 @@ def _read_text(text: str) -> tuple[dict[str, Gpu], int]:
     parents: list[tuple[int, str]] = []
     attached = 0
     for line in text.expandtabs(4).split("\n"):
-        key, _, value = (part.strip() for part in line.partition(":"))
+        key, value = _text_value(line)
         if (heading := _TEXT_GPU.fullmatch(line.strip())) is not None:
             current = values[pci_address(heading[1])] = []
             parents = []
@@ -235,15 +261,54 @@ def _read_csv(text: str) -> tuple[dict[str, Gpu], int]:
     return gpus, len(gpus)
 
 
-def parse_links(text: str) -> list[Links]:
+def parse_fabric(text: str) -> tuple[list[Gpu], str]:
+    """Each GPU's fabric fields as printed, and the node's tray, from a report or what grep left of one.
+
+    The sections are cut out first: a cluster has thousands of reports, and 99% of each is something else.
+    """
+    sections = _xml_fabric(text) if is_xml(text) else _text_fabric(text)
+    gpus: list[Gpu] = []
+    for section in sections:
+        gpus.append({})
+        for key, value in section:
+            if name := _NAMES.get(_plain(f"fabric/{key}")):
+                if name in gpus[-1]:  # grep took the headings away
+                    gpus.append({})
+                gpus[-1][name] = value
+    if not (any(gpus) or is_xml(text) or "Processes" in text):
+        raise GarbledError("the output ends before the fabric section")
+    tray = (_XML_TRAY if is_xml(text) else _TEXT_TRAY).search(text)
+    return list(filter(None, gpus)), tray[1] if tray else ""
+
+
+def _xml_fabric(text: str) -> list[Iterator[tuple[str, str]]]:
+    if text.rfind("</nvidia_smi_log>") < 0:
+        raise GarbledError("the XML is cut short")
+    sections, end = [], 0
+    while 0 <= (start := text.find("<fabric>", end)) < (end := text.find("</fabric>", max(start, 0))):
+        try:
+            sections.append(_xml_values(ElementTree.fromstring(text[start:end] + "</fabric>")))
+        except ElementTree.ParseError as error:
+            raise GarbledError(f"the XML's fabric section is damaged: {error}") from None
+    if not sections and not re.search(r"<gpu[\s>]", text):
+        raise GarbledError("nvidia-smi lists no GPU")
+    return sections
+
+
+def _text_fabric(text: str) -> list[Iterator[tuple[str, str]]]:
+    sections = _TEXT_FABRIC.findall(text) or ([] if "NVSMI LOG" in text else [text])
+    return [map(_text_value, section.split("\n")) for section in sections]
+
+
+def parse_links(text: str) -> list[GpuLinks]:
     """Each GPU's links. Those of a GPU whose links are all down are given as link 0, down."""
-    gpus: list[Links] = []
+    gpus: list[GpuLinks] = []
     for line in map(str.strip, _without_host(text).split("\n")):
         if heading := _LINK_GPU.fullmatch(line):
-            gpus.append(Links(heading[1], heading[2], {}))
+            gpus.append(GpuLinks(heading[1], heading[2], {}))
         elif "all links are inactive" in line.lower():
             if not gpus:
-                gpus.append(Links("", "", {}))
+                gpus.append(GpuLinks("", "", {}))
             gpus[-1].speeds.setdefault(0, 0.0)
         elif (link := _LINK.fullmatch(line)) and gpus:
             speed = re.match(r"(\d+(?:[.,]\d+)?) ?GB/s", link[2])
