@@ -12,10 +12,10 @@ from slurm_nvl.model import pending_reasons
 from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
 from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.scheduling_rules import QosRules
-from slurm_nvl.model.signals import directive
 from slurm_nvl.model.whole_jobs import WholeJob, gather
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+from slurm_nvl.submit.script import directive
 
 _MOST_SCRIPTS = 10  # read in one pass
 

@@ -43,15 +43,3 @@ def parse_warning(text: str) -> Signal | None:
     """The same, but only a signal that a job can catch and act on."""
     found = parse_signal(text)
     return found if found and found.can_be_caught else None
-
-
-def directive(script: str, option: str) -> str:
-    """The last value that the #SBATCH lines at the head of a script give a long option; else empty."""
-    value = ""
-    for line in script.splitlines():
-        if line.strip() and not line.lstrip().startswith("#"):
-            break
-        if line.startswith("#SBATCH"):
-            words = line[1:].partition("#")[0]
-            value = [value, *re.findall(rf"""\s--{option}[=\s]+["']?([^\s"']+)""", words)][-1]
-    return value

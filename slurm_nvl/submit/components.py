@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.getopt import Option
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.submit import grammar
 from slurm_nvl.submit.grammar import names
-from slurm_nvl.submit.options import Option, Options
+from slurm_nvl.submit.options import Options
 from slurm_nvl.submit.shape import Sliced
 
 # What a slice's own options replace, or what would cost it its spares.
-_REPLACED = grammar.NVL.keys() | names("nodefile nodelist oversubscribe segment use-min-nodes wrap")
+_REPLACED = grammar.NVL | names("nodefile nodelist oversubscribe segment use-min-nodes wrap")
 
 # Said once: to sbatch itself, or of things that Slurm grants only to the first component.
 _FIRST_ONLY = names("bb bbf licenses mail-type mail-user parsable quiet test-only verbose wait")

@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_nvl.errors import UsageError
+from slurm_nvl.model.getopt import NOTHING, OPTIONAL, VALUE, Option, TakesWord
 from slurm_nvl.submit import grammar
-from slurm_nvl.submit.grammar import Takes
-
-# Whether a site's option (its name) takes the next word (the second argument) as its value.
-TakesWord = Callable[[str, str], bool]
 
 
 class UnreadableError(UsageError):
     """An sbatch option that nvl cannot read. sbatch has the last word on it."""
-
-
-class Option(NamedTuple):
-    name: str  # the full long name; as typed if nvl does not know it
-    value: str | None = None
-
-    def __str__(self) -> str:
-        dashes = "" if self.name.startswith("-") else "--"
-        return dashes + self.name + ("" if self.value is None else f"={self.value}")
 
 
 class Words(NamedTuple):
@@ -36,57 +24,14 @@ class Words(NamedTuple):
 
 
 def parse_words(words: Sequence[str], takes_word: TakesWord) -> Words:
-    """Split off the leading options, by the rules of getopt_long."""
-    options: list[Option] = []
-    for_sbatch: list[str] = []
-    at = 0
-    while at < len(words) and words[at].startswith("-") and words[at] not in ("-", "--"):
-        following = words[at + 1] if at + 1 < len(words) else None
-        if words[at].startswith("--"):
-            found, used = _long(words[at], following, takes_word)
-        else:
-            found, used = _letters(words[at], following)
-        options += found
-        if found[0].name not in grammar.NVL:
-            for_sbatch += words[at : at + used]
-        at += used
-    return Words(options, for_sbatch, list(words[at:]))
-
-
-def _long(word: str, following: str | None, takes_word: TakesWord) -> tuple[list[Option], int]:
-    typed, equals, value = word[2:].partition("=")
-    name = grammar.full_name(typed)
-    if name is None:
-        if not equals and following is not None and takes_word(typed, following):
-            return [Option(typed, following)], 2
-        return [Option(typed, value if equals else None)], 1
-    takes, name = grammar.KNOWN[name], grammar.SYNONYMS.get(name, name)
-    if equals and takes is Takes.NOTHING:
-        raise UsageError(f"--{name} takes no value.\nWrite --{name} alone.")
-    if not equals and takes is Takes.VALUE:
-        return [Option(name, _required(name, following))], 2
-    return [Option(name, value if equals else None)], 1
-
-
-def _letters(word: str, following: str | None) -> tuple[list[Option], int]:
-    found: list[Option] = []
-    for at, letter in enumerate(word[1:], start=2):
-        name, attached = grammar.LETTERS.get(letter), word[at:]
-        if name is None:
-            return [*found, Option(f"-{letter}{attached}")], 1
-        if grammar.KNOWN[name] is Takes.NOTHING:
-            found.append(Option(name))
-        elif attached or grammar.KNOWN[name] is Takes.OPTIONAL:
-            return [*found, Option(name, attached or None)], 1
-        else:
-            return [*found, Option(name, _required(name, following))], 2
-    return found, 1
-
-
-def _required(name: str, value: str | None) -> str:
-    if value is None:
-        raise UsageError(f"--{name} needs a value.\nWrite --{name}=VALUE.")
-    return value
+    """Split off the leading options."""
+    arguments, rest = grammar.TABLE.leading(words, takes_word)
+    options = [option for argument in arguments for option in argument.options]
+    for name, value in options:
+        if value is not None and grammar.KNOWN.get(name) == NOTHING:
+            raise UsageError(f"--{name} takes no value.\nWrite --{name} alone.")
+    theirs = (argument for argument in arguments if argument.options[0].name not in grammar.NVL)
+    return Words(options, [word for argument in theirs for word in argument.words], rest)
 
 
 class Options:
@@ -114,9 +59,9 @@ class Options:
             if value is None or any(name in group and written & (group - {name}) for group in grammar.RIVALS):
                 continue
             takes = grammar.KNOWN[name]
-            if takes is Takes.VALUE:
+            if takes == VALUE:
                 options.append(Option(name, value))
-            elif takes is Takes.OPTIONAL and (name not in _ONCE_FLAGS or value.lower() == "expedite"):
+            elif takes == OPTIONAL and (name not in _ONCE_FLAGS or value.lower() == "expedite"):
                 options.append(Option(name, value or None))
             elif _SWITCHED_ON.fullmatch(value):
                 options.append(Option(name))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_nvl.errors import UsageError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
-from slurm_nvl.submit.options import Option, Options, UnreadableError, parse_words
+from slurm_nvl.model.getopt import Option, documented_options
+from slurm_nvl.submit.options import Options, UnreadableError, parse_words
 from slurm_nvl.submit.script import Directives, Script, read_directives, read_script, wrapped
 
 
@@ -32,12 +32,7 @@ class Request(NamedTuple):
 
 def parse_command_line(argv: Sequence[str], help_text: Callable[[], str]) -> CommandLine:
     """`help_text` is asked only about an unknown option, which a site's plugin may have added."""
-    documented = functools.cache(
-        lambda: {
-            name: bool(equals)
-            for name, equals in re.findall(r"(?m)^\s+(?:-\w, )?--([\w-]+)(=?)", help_text())
-        }
-    )
+    documented = functools.cache(lambda: documented_options(help_text()))
 
     def takes_word(name: str, word: str) -> bool:
         if word.startswith("-") or word == ":":

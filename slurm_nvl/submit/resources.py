@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_nvl.submit.options import Option, Options, UnreadableError
+from slurm_nvl.model.getopt import Option
+from slurm_nvl.submit.options import Options, UnreadableError
 
 _COUNT = re.compile(r"\s*\+?([0-9]{1,9})([kKmM]?)\s*")
 _NODE_CHOICES = re.compile(r"[0-9kK]*[-,:][-,:0-9kK]+")

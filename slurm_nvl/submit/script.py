@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import MEGABYTE, read_bytes
+from slurm_nvl.model.getopt import Option
 from slurm_nvl.submit import grammar
-from slurm_nvl.submit.options import Option, UnreadableError, parse_words
+from slurm_nvl.submit.options import UnreadableError, parse_words
 
 MAX_BYTES = 64 * MEGABYTE
 
@@ -98,8 +99,7 @@ def read_directives(script: Script) -> Directives:
     """The options in the comments that come before the script's first command."""
     words: dict[bool, list[str]] = {True: [], False: []}
     heterogeneous = False
-    header = _HEADER.match(script.body)
-    for number, line in enumerate(os.fsdecode(header[0] if header else b"").split("\n"), start=1):
+    for number, line in enumerate(_header(script.body), start=1):
         if match := _DIRECTIVE.match(line):
             ours = match[1] == "NVL"
             heterogeneous = heterogeneous or bool(_SEPARATOR.match(match[2]))
@@ -120,6 +120,22 @@ def read_directives(script: Script) -> Directives:
     misplaced = next((str(option) for option in theirs.options if option.name in grammar.NVL), "")
     foreign = bool(_FOREIGN.search(script.body))
     return Directives(theirs.options + own.options, heterogeneous, foreign, misplaced)
+
+
+def directive(script: str, name: str) -> str:
+    """The last value that a queued job's #SBATCH lines give an option which Slurm obeys but does not show."""
+    lines = filter(None, map(_DIRECTIVE.match, _header(script.encode(errors="replace"))))
+    try:
+        words = [word for line in lines if line[1] != "NVL" for word in _split(line[2])]
+        arguments = list(grammar.TABLE.scan(words, _takes_word))
+    except (ValueError, UsageError):
+        return ""
+    return dict(option for argument in arguments for option in argument.options).get(name) or ""
+
+
+def _header(body: bytes) -> list[str]:
+    header = _HEADER.match(body)
+    return os.fsdecode(header[0] if header else b"").split("\n")
 
 
 def _takes_word(name: str, word: str) -> bool:

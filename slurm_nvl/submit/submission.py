@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from slurm_nvl import runtime
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.getopt import Option
 from slurm_nvl.model.runspec import RunSettings, RunSpec, batch_script
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.tag import JobTag
@@ -18,7 +19,7 @@ from slurm_nvl.model.words import counted
 from slurm_nvl.slurm.programs import commands_folder
 from slurm_nvl.submit import components, grammar, resources, stretch
 from slurm_nvl.submit.nvl_options import SubmitSettings, Wishes, read_wishes
-from slurm_nvl.submit.options import Option, Options, UnreadableError
+from slurm_nvl.submit.options import Options, UnreadableError
 from slurm_nvl.submit.request import Request, hosts
 from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
 from slurm_nvl.submit.site import TargetCluster

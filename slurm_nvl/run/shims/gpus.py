@@ -10,8 +10,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from slurm_nvl.model.getopt import Option
 from slurm_nvl.run.shims.layout import Layout
-from slurm_nvl.run.shims.srun_options import Call, Option
+from slurm_nvl.run.shims.srun_options import Call
 
 _GPU_RESOURCE = re.compile(r"(gres[/:])?gpu([:=].*)?")
 _LISTS = ("gres", "tres-per-task")

@@ -6,15 +6,16 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes
+from slurm_nvl.model.getopt import OptionTable
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims.dispatch import become, output_of
 
 _CHECK_SECONDS = 60.0
-_TEXT_OPTION = re.compile(r"-[adoQv]+|--(all|details|oneliner|quiet|verbose)")
+_TEXT_OPTIONS = OptionTable("all/a details/d oneliner/o quiet/Q verbose/v")
 _SHOW_JOB = re.compile(r"sho?w? job(?:s|id)?[ =]([0-9]+)", re.IGNORECASE)
 _WRITE_SCRIPT = re.compile(r"wr\w* batch\w* ([0-9]+)(?: (.+))?", re.IGNORECASE)
 _HET_FIELD = re.compile(r"\s+HetJob(?:Id|Offset|IdSet)=\S+")
@@ -23,7 +24,7 @@ _TRES = re.compile(r"(?<=TRES=)\S*\bnode=([0-9]+)\S*")
 
 
 def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> int:
-    command = " ".join(word for word in words if not _TEXT_OPTION.fullmatch(word))
+    command = " ".join(_without_text_options(words))
     if (match := _SHOW_JOB.fullmatch(command)) and int(match[1]) == folder.state().job:
         from slurm_nvl.run.shims import record  # `show hostnames` does without it, and is called in loops
 
@@ -38,6 +39,13 @@ def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> in
         with contextlib.suppress(NvlError):
             folder.ask_supervisor({"check": True}, _CHECK_SECONDS)
     return become("scontrol", folder, words, environment)
+
+
+def _without_text_options(words: list[str]) -> Iterator[str]:
+    """With any other option, such as --json, the call is none that the shim can answer."""
+    for typed, options in _TEXT_OPTIONS.scan(words):
+        if not options or options[-1].name not in _TEXT_OPTIONS.takes:
+            yield from typed
 
 
 def as_one_job(text: str, fields: Mapping[str, str]) -> str:

@@ -8,16 +8,23 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from slurm_nvl.errors import UsageError
+from slurm_nvl.model.getopt import OptionTable
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims import record
 from slurm_nvl.run.shims.dispatch import become, output_of
 from slurm_nvl.run.shims.record import Record
 
-_FLAGS = "-[ahlPrv]*"  # the letters that may come before another in one word
-_NO_TABLE_OF_JOBS = re.compile(
-    rf"{_FLAGS}[isMV].*|--(json|yaml|ste|star|it|help|usa|vers|only|cl|auto).*|.*%all", re.DOTALL
-)
-_FORMAT = re.compile(rf"({_FLAGS})([oO])(.*)|--(fo|F)\w*(?:=(.*))?", re.DOTALL)
+_TABLE = OptionTable("""
+    account/A= all/a array/r autocomplete= clusters/M= expand-patterns federation format/o= Format/O= help
+    helpformat helpFormat helpstate hide iterate/i= jobs/j? json? licenses/L= local long/l me name/n=
+    noconvert nodelist/w= noheader/h only-job-state partition/p= priority/P qos/q= reservation/R= sibling
+    sort/S= start states/t= steps/s? usage user/u= verbose/v version/V yaml?
+""")
+_NO_TABLE_OF_JOBS = {
+    *("autocomplete", "clusters", "help", "helpformat", "helpFormat", "helpstate", "iterate", "json"),
+    *("only-job-state", "start", "steps", "usage", "version", "yaml"),
+}
 _SHORT_COLUMN = re.compile(r"%+(?P<size>\.?[0-9]*)(?P<name>[^%])(?P<suffix>[^%]*)")
 _LONG_COLUMN = re.compile(r"(?P<name>[^,:]+)(?::(?P<size>\.?[0-9]*)(?P<suffix>[^,]*))?")
 _USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
@@ -72,21 +79,26 @@ def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> in
 
 def read_query(words: Sequence[str], environment: Mapping[str, str]) -> Query | None:
     """None unless squeue would print a table of jobs."""
-    if any(map(_NO_TABLE_OF_JOBS.fullmatch, words)):
+    try:
+        arguments = list(_TABLE.scan(words))
+    except UsageError:
         return None
-    detailed = any(re.fullmatch(f"{_FLAGS}l[ahPrv]*|--lon?g?", word) for word in words)
+    given = {option.name for argument in arguments for option in argument.options}
+    detailed = "long" in given
     layout, long = _USUAL_LONG if detailed else _USUAL, False
     if not detailed and "SQUEUE_FORMAT" in environment:
         layout = environment["SQUEUE_FORMAT"]
     elif not detailed and "SQUEUE_FORMAT2" in environment:
         layout, long = environment["SQUEUE_FORMAT2"], True
-    filters, rest = [], iter(words)
-    for word in rest:
-        if match := _FORMAT.fullmatch(word):
-            layout, long = match[3] or match[5] or next(rest, ""), (match[2] or match[4]) in ("O", "F")
-            filters += [match[1]] if match[1] and match[1] != "-" else []
+    filters: list[str] = []
+    for typed, options in arguments:
+        if options and options[-1].name in ("format", "Format"):
+            layout, long = options[-1].value or "", options[-1].name == "Format"
+            filters += [typed[0][: len(options)]] if options[1:] else []  # the -h of -ho
         else:
-            filters.append(word)
+            filters += typed
+    if given & _NO_TABLE_OF_JOBS or "%all" in layout:
+        return None
     if long:
         columns = [
             Column(cell["name"].lower(), "20" if cell["size"] is None else cell["size"], cell["suffix"] or "")

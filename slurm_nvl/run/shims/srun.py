@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import NoReturn
 
-from slurm_nvl.errors import NvlError
+from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_bytes
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.run_state import RunState
@@ -17,7 +17,7 @@ from slurm_nvl.run.processes import MARK_VARIABLE
 from slurm_nvl.run.shims import srun_options, streams
 from slurm_nvl.run.shims.dispatch import become
 from slurm_nvl.run.shims.layout import Hosts, Layout, ignored_limit, is_plain, lay_out
-from slurm_nvl.run.shims.srun_options import Call, UnreadableError
+from slurm_nvl.run.shims.srun_options import Call
 from slurm_nvl.run.shims.step import Step
 from slurm_nvl.slurm import steps
 
@@ -30,7 +30,7 @@ _REQUEUE_SECONDS = 120.0
 def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> int:
     try:
         call = srun_options.parse(words, environment, lambda: _help_text(environment))
-    except UnreadableError:
+    except UsageError:  # srun says why better than the shim could
         become("srun", folder, words, environment)
     state = folder.state()
     job = call.typed.get("jobid", environment.get("SLURM_JOB_ID"))

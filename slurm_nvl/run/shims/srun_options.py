@@ -3,47 +3,41 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Arity = Literal["required", "optional", "none"]
+from slurm_nvl.errors import UsageError
+from slurm_nvl.model.getopt import Option, OptionTable, documented_options
 
-# name/letter, from Slurm 24.05 to 26.05, and pyxis.
-_TABLE: dict[Arity, str] = {
-    "required": """
-        accel-bind account/A acctg-freq autocomplete bb bbf bcast-exclude begin/b chdir/D cluster
-        cluster-constraint clusters/M comment constraint/C container container-id container-type context
-        core-spec/S cores-per-socket cpu-bind cpu-freq cpu_bind cpus-per-gpu cpus-per-task/c deadline
-        delay-boot dependency/d distribution/m epilog error/e exclude/x export extra extra-node-info/B
-        gpu-bind gpu-freq gpus/G gpus-per-node gpus-per-socket gpus-per-task gres gres-flags het-group hint
-        ignore-signals input/i job-name/J jobid licenses/L mail-type mail-user mcs-label mem mem-bind
-        mem-per-cpu mem-per-gpu mem-update mincpus mpi msg-timeout network nodefile/F nodelist/w nodes/N
-        ntasks/n ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket ntasks-per-tres open-mode
-        output/o pack-group partition/p prefer priority profile prolog qos/q relative/r reservation resources
-        segment signal slurmd-debug sockets-per-node switches task-epilog task-prolog tasks-per-node
-        thread-spec threads/T threads-per-core time/t time-min tmp treewidth tres-bind tres-per-task wait/W
-        wckey
-        container-env container-image container-mounts container-name container-save container-workdir
-    """,
-    "optional": """
-        bcast compress exclusive external-launcher immediate/I kill-on-bad-exit/K nice no-kill/k oom-kill-step
-        overlap propagate pty resv-ports send-libs x11
-    """,
-    "none": """
-        async consolidate-segments contiguous debugger-test disable-status/X exact help/h hold/H interactive
-        label/l multi-prog no-allocate/Z overcommit/O oversubscribe/s parsable preserve-env/E quiet/Q
-        quit-on-interrupt reboot spread-job spread-segments stepmgr test-only unbuffered/u usage use-min-nodes
-        verbose/v version/V wait-for-children whole
-        container-entrypoint container-entrypoint-log container-mount-home container-readonly
-        container-remap-root container-writable no-container-entrypoint no-container-mount-home
-        no-container-remap-root
-    """,
-}
-_ENTRIES = [(*word.partition("/")[::2], arity) for arity, words in _TABLE.items() for word in words.split()]
-_ARITY: dict[str, Arity] = {name: arity for name, _, arity in _ENTRIES}
-_BY_LETTER = {letter: name for name, letter, _ in _ENTRIES if letter}
-_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "pack-group": "het-group"}
+# From Slurm 24.05 to 26.05.
+_SRUN = """
+    accel-bind= account/A= acctg-freq= async autocomplete= bb= bbf= bcast? bcast-exclude= begin/b= chdir/D=
+    cluster= cluster-constraint= clusters/M= comment= compress? consolidate-segments constraint/C= container=
+    container-id= container-type= context= contiguous core-spec/S= cores-per-socket= cpu-bind= cpu-freq=
+    cpu_bind= cpus-per-gpu= cpus-per-task/c= deadline= debugger-test delay-boot= dependency/d=
+    disable-status/X distribution/m= epilog= error/e= exact exclude/x= exclusive? export= external-launcher?
+    extra= extra-node-info/B= gpu-bind= gpu-freq= gpus/G= gpus-per-node= gpus-per-socket= gpus-per-task= gres=
+    gres-flags= help/h het-group= hint= hold/H ignore-signals= immediate/I? input/i= interactive job-name/J=
+    jobid= kill-on-bad-exit/K? label/l licenses/L= mail-type= mail-user= mcs-label= mem= mem-bind=
+    mem-per-cpu= mem-per-gpu= mem-update= mincpus= mpi= msg-timeout= multi-prog network= nice? no-allocate/Z
+    no-kill/k? nodefile/F= nodelist/w= nodes/N= ntasks/n= ntasks-per-core= ntasks-per-gpu= ntasks-per-node=
+    ntasks-per-socket= ntasks-per-tres= oom-kill-step? open-mode= output/o= overcommit/O overlap?
+    oversubscribe/s pack-group= parsable partition/p= prefer= preserve-env/E priority= profile= prolog=
+    propagate? pty? qos/q= quiet/Q quit-on-interrupt reboot relative/r= reservation= resources= resv-ports?
+    segment= send-libs? signal= slurmd-debug= sockets-per-node= spread-job spread-segments stepmgr switches=
+    task-epilog= task-prolog= tasks-per-node= test-only thread-spec= threads/T= threads-per-core= time/t=
+    time-min= tmp= treewidth= tres-bind= tres-per-task= unbuffered/u usage use-min-nodes verbose/v version/V
+    wait/W= wait-for-children wckey= whole x11?
+"""
+_PYXIS = """
+    container-entrypoint container-entrypoint-log container-env= container-image= container-mount-home
+    container-mounts= container-name= container-readonly container-remap-root container-save=
+    container-workdir= container-writable no-container-entrypoint no-container-mount-home
+    no-container-remap-root
+"""
+_TABLE = OptionTable(
+    _SRUN + _PYXIS, synonyms={"tasks-per-node": "ntasks-per-node", "pack-group": "het-group"}
+)
 
 # The variables that stand for the options that the shim acts on. A later one wins.
 _VARIABLES = {
@@ -65,14 +59,6 @@ _VARIABLES = {
     "SRUN_INPUT": "input",
     "SRUN_OUTPUT": "output",
 }
-
-
-class Option(NamedTuple):
-    name: str
-    value: str | None
-
-    def __str__(self) -> str:
-        return f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"
 
 
 class Call(NamedTuple):
@@ -98,58 +84,28 @@ class Call(NamedTuple):
         return [str(option) for option in self.options if option.name not in dropped]
 
 
-class UnreadableError(Exception):
-    """srun will refuse this command line, and says why better than the shim could."""
-
-
 def parse(words: Sequence[str], environment: Mapping[str, str], help_text: Callable[[], str]) -> Call:
-    """`help_text` is asked only about an unknown option, which a site's plugin may have added."""
-    rest = list(words)
-    options: list[Option] = []
-    while rest and rest[0].startswith("-") and rest[0] != "-":
-        word = rest.pop(0)
-        if word == "--":
-            break
-        options += [_long(word, rest, help_text)] if word.startswith("--") else _short(word, rest)
+    """`help_text` is asked only about an unknown option, which a site's plugin may have added.
+
+    Raises UsageError for a command line that srun will refuse.
+    """
+
+    def takes_word(typed: str, _word: str) -> bool:
+        for name, takes_value in documented_options(help_text()).items():
+            if name.startswith(typed):
+                return takes_value
+        raise UsageError(f"srun has no option --{typed}.")
+
+    arguments, rest = _TABLE.leading(words, takes_word)
+    options = [option for argument in arguments for option in argument.options]
+    if unknown := [name for name, _ in options if name.startswith("-")]:
+        raise UsageError(f"srun has no option {unknown[0]}.")
     inherited = {
         name: environment[variable] for variable, name in _VARIABLES.items() if variable in environment
     }
-    return Call([], rest, {}, inherited).having(options)
+    return Call([], rest[1:] if rest[:1] == ["--"] else rest, {}, inherited).having(options)
 
 
 def without_variables_for(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
     dropped = set(names)
     return {name: value for name, value in environment.items() if _VARIABLES.get(name) not in dropped}
-
-
-def _long(word: str, rest: list[str], help_text: Callable[[], str]) -> Option:
-    typed, equals, value = word[2:].partition("=")
-    matches = [typed] if typed in _ARITY else [name for name in _ARITY if name.startswith(typed)]
-    name = matches[0] if len(matches) == 1 else typed
-    if equals:
-        return Option(_SYNONYMS.get(name, name), value)
-    if name in _ARITY:
-        takes_value = _ARITY[name] == "required"
-    elif listed := re.search(rf"^\s+--{re.escape(typed)}[\w-]*(=?)", help_text(), re.MULTILINE):
-        takes_value = bool(listed[1])
-    else:
-        raise UnreadableError
-    return Option(_SYNONYMS.get(name, name), _next(rest) if takes_value else None)
-
-
-def _short(word: str, rest: list[str]) -> list[Option]:
-    options: list[Option] = []
-    for position, letter in enumerate(word[1:], start=2):
-        if letter not in _BY_LETTER:
-            raise UnreadableError
-        name, attached = _BY_LETTER[letter], word[position:]
-        if _ARITY[name] != "none":
-            return [*options, Option(name, attached or (_next(rest) if _ARITY[name] == "required" else None))]
-        options.append(Option(name, None))
-    return options
-
-
-def _next(rest: list[str]) -> str:
-    if not rest:
-        raise UnreadableError
-    return rest.pop(0)

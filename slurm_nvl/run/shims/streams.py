@@ -9,8 +9,9 @@ import stat
 import subprocess
 from collections.abc import Mapping
 
+from slurm_nvl.model.getopt import Option
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.shims.srun_options import Call, Option
+from slurm_nvl.run.shims.srun_options import Call
 from slurm_nvl.run.shims.step import Step
 from slurm_nvl.slurm import het_steps
 from slurm_nvl.slurm.steps import Part

@@ -5,11 +5,12 @@ import pytest
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.model.scheduling_rules import Partition, QosRules
-from slurm_nvl.model.signals import Signal, directive, parse_warning
+from slurm_nvl.model.signals import Signal, parse_warning
 from slurm_nvl.policy.defrag import snapshot
 from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.run.checkpoint import stamped
 from slurm_nvl.slurm.cluster_commands import parse_quotas
+from slurm_nvl.submit.script import directive
 from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, reading_of, running
 
 

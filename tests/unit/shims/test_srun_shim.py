@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from slurm_nvl.errors import NvlError
+from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.model.run_state import RunState, Slice
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims import gpus, ledger, multi_prog, srun_options, streams
@@ -47,7 +47,7 @@ def test_options_end_where_the_program_begins(line, typed):
 
 @pytest.mark.parametrize("line", ["--no-such x", "-Y x", "-N"])
 def test_what_srun_would_refuse_is_left_to_srun(line):
-    with pytest.raises(srun_options.UnreadableError):
+    with pytest.raises(UsageError):
         call(line)
 
 
