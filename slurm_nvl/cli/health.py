@@ -13,6 +13,7 @@ from slurm_nvl.health import imex_files, node_check, saved
 from slurm_nvl.health.settings import load_settings
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.health_rules import HealthReport, Rulebook
+from slurm_nvl.slurm.connect import connect
 from slurm_nvl.status import health as overview
 
 _EXIT_CODES = {"healthy": 0, "faulty": 1, "unknown": 3}
@@ -44,7 +45,7 @@ def check(rack_domain: str, as_json: bool, **paths: str | None) -> None:
     if "" in paths.values() or list(paths.values()).count("-") > 1:
         raise UsageError("each FILE needs a name, and only one can be standard input.")
     if any(paths.values()):
-        report = saved.judge(saved.Saved(**paths), settings, rack_domain)
+        report = saved.judge(saved.SavedFiles(**paths), settings, rack_domain)
     else:
         report = node_check.examine(settings, rack_domain)
     if as_json:
@@ -106,7 +107,7 @@ def reset(rack: str, as_json: bool) -> None:
 @health.command()
 def clear() -> None:
     """Forget this node's logged faults and learnt hardware, after a repair without a reboot."""
-    node_check.Keeper(load_settings()).forget()
+    node_check.forget(load_settings())
     print("Forgotten. If nvl drained this node, it returns once it has passed for a while.")
 
 
@@ -132,7 +133,9 @@ def imex(place: str | None, output: str | None, folder: str | None, names: bool,
     """Print a rack's nodes_config.cfg for nvidia-imex; by default this node's rack's."""
     if folder and (place or output):
         raise UsageError("--all writes every rack's file, so it takes no rack and no --output.")
-    lists = imex_files.lists(None if folder else place or os.uname().nodename.partition(".")[0], names)
+    lists = imex_files.lists(
+        connect(), None if folder else place or os.uname().nodename.partition(".")[0], names
+    )
     for rack, text in lists.items():
         path = os.path.join(folder, rack, imex_files.FILE_NAME) if folder else output
         if path and imex_files.install(path, text):

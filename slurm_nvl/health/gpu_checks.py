@@ -20,7 +20,7 @@ RECOVERY_RULES = {
 }
 _RECOVERY_WORDS = (("imex", 5), ("p2p", 3), ("reboot", 2), ("drain", 4), ("reset", 1))
 
-# field, the values that are a sign, its rule, and its name in nvidia-smi's report
+# field, the values that are a symptom, its rule, and its name in nvidia-smi's report
 _FLAGS = (
     ("reset_required", ("yes",), "recovery-reset", "Reset Required"),
     ("drain_and_reset", ("yes",), "recovery-drain-reset", "Drain and Reset Recommended"),

@@ -8,12 +8,17 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import log
-from slurm_nvl.health.node_check import Keeper
+from slurm_nvl.health.node_check import NodeCheck
 from slurm_nvl.health.probes import tools
 from slurm_nvl.health.settings import HealthSettings, load_settings
+
+if TYPE_CHECKING:
+    from slurm_nvl.slurm.client import SlurmClient
 
 REFUSED = "refused"  # nvl-hook.sh fails the prolog on this word, and not on a traceback's exit code
 
@@ -38,9 +43,9 @@ def main() -> int:
         settings = load_settings()
         _clean_environment(settings)
         if hook == "watch":
-            from slurm_nvl.health.watch import Watch
+            from slurm_nvl.health.watch import Watcher
 
-            Watch(settings).run()
+            Watcher(settings, _connect, SYSTEM_CLOCK).run()
         elif _run(hook, settings) and hook == "prolog" and not _is_supervised(comment):
             print(f"{REFUSED}: this node is faulty")
             return 1
@@ -53,15 +58,21 @@ def main() -> int:
     return 0
 
 
+def _connect(timeout: float) -> SlurmClient:
+    from slurm_nvl.slurm.command_client import CommandClient  # only a command can be given a deadline
+
+    return CommandClient(timeout)
+
+
 def _run(hook: str, settings: HealthSettings) -> bool:
-    keeper = Keeper(settings)
+    node_check = NodeCheck(settings, _connect, SYSTEM_CLOCK)
     _give_up_after(settings.hook_seconds, hook, settings)
-    is_faulty = keeper.check("periodic" if hook == "periodic" else "urgent")
+    is_faulty = node_check.check("periodic" if hook == "periodic" else "urgent")
     signal.alarm(0)
     if hook == "periodic":
-        keeper.run_commands(keeper.take_due_commands())
+        node_check.run_commands(node_check.take_due_commands())
     elif hook == "epilog":
-        keeper.run_commands([name for name, command in settings.commands.items() if command.after_jobs])
+        node_check.run_commands([name for name, command in settings.commands.items() if command.after_jobs])
     return is_faulty
 
 

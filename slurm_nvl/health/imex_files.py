@@ -10,20 +10,20 @@ from collections.abc import Mapping, Sequence
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text, write_atomically
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.slurm import cluster, node_admin
+from slurm_nvl.slurm.client import SlurmClient
 
 FILE_NAME = "nodes_config.cfg"
 
 
-def lists(place: str | None, keep_names: bool) -> dict[str, str]:
+def lists(slurm: SlurmClient, place: str | None, keep_names: bool) -> dict[str, str]:
     """Each rack's list, or only that of `place`: a rack, or one of its nodes."""
-    racks = [rack for rack in cluster.racks() if rack.nodes]
+    racks = [rack for rack in slurm.racks() if rack.nodes]
     chosen = [rack for rack in racks if place is None or place == rack.name or place in rack.nodes]
     if not racks:
         raise NvlError("Slurm has no racks.\nInstall a block topology: see `nvl topology generate`.")
     if not chosen:
         raise UsageError(f"{place} is neither a rack nor a node in one.\nName one, or use --all FOLDER.")
-    known = {name: record.address for name, record in node_admin.records().items()}
+    known = {name: record.address for name, record in slurm.nodes().items()}
     return {rack.name: _list_of(rack, known, keep_names) for rack in chosen}
 
 

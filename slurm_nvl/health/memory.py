@@ -1,4 +1,4 @@
-"""What the hooks remember from one look to the next: since the boot, and across boots."""
+"""What the hooks remember from one check to the next: since the boot, and across boots."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from typing import NamedTuple, TypeVar
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.health.settings import HealthSettings
-from slurm_nvl.health.xids import Ledger
+from slurm_nvl.health.xids import XidLog
 from slurm_nvl.model import stored
 from slurm_nvl.model.health_rules import Symptom
 
 _Kept = TypeVar("_Kept", bound=stored.MutableRecord)
 
 
-class Reading(NamedTuple):
+class ProbeResult(NamedTuple):
     """What one probe found."""
 
     taken: float  # when it began; all times since the boot are time.monotonic()
@@ -28,39 +28,39 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Memory(stored.MutableRecord):
+class BootMemory(stored.MutableRecord):
     """Since the boot."""
 
     boot: str = ""
     node: str = ""  # Slurm's name for it, once slurmd has run a hook
     cursor: list[int] = field(default_factory=list)  # in the kernel log
-    ledger: Ledger = field(default_factory=Ledger)
-    readings: dict[str, Reading] = field(default_factory=dict)
+    ledger: XidLog = field(default_factory=XidLog)
+    readings: dict[str, ProbeResult] = field(default_factory=dict)
     commands_run: dict[str, float] = field(default_factory=dict)
-    first_seen: dict[str, float] = field(default_factory=dict)  # of each sign that still stands
+    first_seen: dict[str, float] = field(default_factory=dict)  # of each symptom that still stands
     is_up: bool = False  # it has passed once, which ends the grace after a boot
     passing_since: float | None = None
     domain: str = ""
     rack_domain: str = ""
 
-    # Its dealings with Slurm
+    # What it has asked of Slurm, and told it
     asked: float | None = None
     surveyed: float | None = None  # when it last read its rack's records
     claimed: float | None = None
     held: str = ""  # the rule of a fault that a limit keeps from being drained
     rack_fault: str = ""  # the headline, while it is out with its rack
     noted_domain: str = ""
-    xids_while_out: int = 0  # how far the ledger had counted when the node was last seen out of service
+    xids_while_out: int = 0  # how far the Xid log had counted when the node was last seen out of service
     said: dict[str, str] = field(default_factory=dict)  # the last log line on each subject
 
     @property
-    def is_astray(self) -> bool:
+    def is_in_wrong_domain(self) -> bool:
         """Whether it is in another NVLink domain than its rack."""
         return bool(self.domain) and self.rack_domain not in ("", self.domain)
 
 
 @dataclass
-class History(stored.MutableRecord):
+class NodeHistory(stored.MutableRecord):
     """Across boots."""
 
     gpus: int = 0  # the most that it has had
@@ -69,28 +69,28 @@ class History(stored.MutableRecord):
     returns: list[float] = field(default_factory=list)  # when it put itself back in service
 
 
-class Store:
+class MemoryStore:
     def __init__(self, settings: HealthSettings) -> None:
-        self._folder = settings.folder
+        self._folder, self._timeout = settings.folder, 1.5 * settings.slurm_timeout_seconds
         self._memory_file = os.path.join(settings.folder, "memory.json")
         self._history_file = os.path.join(settings.history_dir, f"{os.uname().nodename}.json")
 
-    def memory(self) -> Memory:
-        memory, boot = _load(Memory, self._memory_file), _boot_id()
-        return memory if memory.boot == boot else Memory(boot)
+    def memory(self) -> BootMemory:
+        memory, boot = _load(BootMemory, self._memory_file), _boot_id()
+        return memory if memory.boot == boot else BootMemory(boot)
 
-    def history(self) -> History:
-        return _load(History, self._history_file)
+    def history(self) -> NodeHistory:
+        return _load(NodeHistory, self._history_file)
 
     @contextlib.contextmanager
-    def locked(self, timeout: float) -> Iterator[tuple[Memory, History]]:
+    def locked(self) -> Iterator[tuple[BootMemory, NodeHistory]]:
         """Both, for one hook at a time. What it changes is saved, even if it then fails."""
         make_private_folder(self._folder)
         with open(open_lock(self._folder, "memory")) as lock:
-            deadline = time.monotonic() + timeout
+            deadline = time.monotonic() + self._timeout
             while not try_lock(lock.fileno()):
                 if time.monotonic() > deadline:
-                    raise NvlError(f"another hook has been busy for more than {timeout:g} s.")
+                    raise NvlError(f"another hook has been busy for more than {self._timeout:g} s.")
                 time.sleep(0.01)
             memory, history = self.memory(), self.history()
             before = repr(history)

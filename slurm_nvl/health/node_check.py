@@ -1,26 +1,33 @@
-"""One pass of any hook: take in what is new, judge, deal with Slurm if need be, and publish the verdict."""
+"""One pass of any hook: take in what is new, judge, tell Slurm if need be, and publish the verdict."""
 
 from __future__ import annotations
 
 import os
 import time
 import zlib
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
 
+from slurm_nvl.clock import SYSTEM_CLOCK, Clock
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import log, verdict_file
-from slurm_nvl.health.judge import KERNEL_LOG, judge
-from slurm_nvl.health.memory import History, Memory, Reading, Store, make_private_folder
+from slurm_nvl.health.memory import BootMemory, MemoryStore, NodeHistory, ProbeResult, make_private_folder
 from slurm_nvl.health.probes import kernel_log, live
-from slurm_nvl.health.probes.live import Look
+from slurm_nvl.health.probes.live import Sample
 from slurm_nvl.health.settings import HealthSettings
-from slurm_nvl.health.xids import Ledger
+from slurm_nvl.health.verdict import KERNEL_LOG, judge
+from slurm_nvl.health.xids import XidLog
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.health_rules import HealthReport, Symptom
 
+if TYPE_CHECKING:
+    from slurm_nvl.slurm.client import SlurmClient
+
+# Makes a client with a timeout. A healthy node's prolog never calls it, and so never imports one.
+Connect = Callable[[float], "SlurmClient"]
+
 # urgent: a job is waiting, so a node without a fault leaves slurmctld alone
-# poll: it also asks if it has unfinished business; periodic: it always asks
+# poll: it also asks if it has something left to do; periodic: it always asks
 Occasion = Literal["urgent", "poll", "periodic"]
 
 _LONGEST_SURVEY_GAP = 3600.0
@@ -28,20 +35,19 @@ _CLAIM_POLL_SECONDS = 0.05
 _MOST_ROUNDS = 3
 
 
-class Keeper:
-    def __init__(self, settings: HealthSettings) -> None:
-        self.settings = settings
-        self._store = Store(settings)
-        self._lock_seconds = 1.5 * settings.slurm_timeout_seconds
+class NodeCheck:
+    def __init__(self, settings: HealthSettings, connect: Connect, clock: Clock) -> None:
+        self.settings, self._connect, self._clock = settings, connect, clock
+        self._store = MemoryStore(settings)
 
     def check(self, occasion: Occasion) -> bool:
-        """Look at the node, and say whether jobs must keep off it."""
+        """Check the node, and say whether jobs must keep off it."""
         make_private_folder(self.settings.folder)
         # The log comes first: the fault that it tells of may also hang nvidia-smi.
-        if self.settle(Look(), "urgent", only_news=True) and occasion == "urgent":
+        if self.settle(Sample(), "urgent", only_news=True) and occasion == "urgent":
             return True
-        look = live.look_at_devices(self.settings, self._store.history()) if self._is_on_duty() else Look()
-        return self.settle(look, occasion)
+        sample = live.sample_devices(self.settings, self._store.history()) if self._is_on_duty() else Sample()
+        return self.settle(sample, occasion)
 
     def run_commands(self, names: Sequence[str]) -> None:
         if names and self._is_on_duty():
@@ -51,8 +57,8 @@ class Keeper:
         """The site's commands whose time has come. No other hook will start them too."""
         if not self.settings.commands:
             return []
-        now = time.monotonic()
-        with self._store.locked(self._lock_seconds) as (memory, _):
+        now = self._clock.monotonic()
+        with self._store.locked() as (memory, _):
             due = [
                 name
                 for name, command in self.settings.commands.items()
@@ -61,46 +67,42 @@ class Keeper:
             memory.commands_run.update(dict.fromkeys(due, now))
         return due
 
-    def settle(self, look: Look, occasion: Occasion, only_news: bool = False) -> bool:
+    def settle(self, sample: Sample, occasion: Occasion, only_news: bool = False) -> bool:
         """With `only_news`, nothing is done unless the kernel log has new Xids."""
         for _ in range(_MOST_ROUNDS):
-            with self._store.locked(self._lock_seconds) as (memory, history):
+            with self._store.locked() as (memory, history):
                 memory.node = os.environ.get("SLURMD_NODENAME") or memory.node
                 if not self._is_on_duty(memory):
                     self._stand_by(memory)
                     return False
                 if not _read_log(self.settings, memory) and only_news:
                     return False
-                is_faulty = self._pass(look, occasion, memory, history)
+                is_faulty = self._pass(sample, occasion, memory, history)
                 if memory.claimed is None or is_faulty:
                     return is_faulty
                 due = memory.claimed + self.settings.claim_seconds
-            time.sleep(max(due - time.monotonic(), _CLAIM_POLL_SECONDS))
+            self._clock.sleep(max(due - self._clock.monotonic(), _CLAIM_POLL_SECONDS))
             only_news = False
         return False
 
-    def forget(self) -> None:
-        """An admin's word that the node was repaired, or is meant to be as it is now."""
-        with self._store.locked(self._lock_seconds) as (memory, history):
-            _read_log(self.settings, memory)
-            _forget(memory, memory.ledger.count, Look())
-            history.gpus, history.infiniband, history.returns = 0, {}, []
-
-    def _pass(self, look: Look, occasion: Occasion, memory: Memory, history: History) -> bool:
-        settings, node = self.settings, _name(memory)
-        _take_in(look, memory, history)
-        report = _judge(memory, settings)
+    def _pass(self, sample: Sample, occasion: Occasion, memory: BootMemory, history: NodeHistory) -> bool:
+        settings, node, clock = self.settings, _name(memory), self._clock
+        _take_in(sample, memory, history)
+        report = _judge(memory, settings, clock)
         is_unsettled = False
-        if _has_business(report, occasion, memory, history, settings):
-            from slurm_nvl.health.drain import Dealings  # a healthy node's prolog never pays for this
+        if _must_ask_slurm(report, occasion, memory, history, settings, clock.monotonic()):
+            from slurm_nvl.health.drain import NodeDrain  # a healthy node's prolog never pays for this
 
             def judge_afresh() -> HealthReport:
-                _forget(memory, memory.xids_while_out, look)
-                return _judge(memory, settings)
+                _forget(memory, memory.xids_while_out, sample)
+                return _judge(memory, settings, clock)
 
             try:
-                survey = _wants_survey(occasion, memory)
-                report = Dealings(node, settings, memory, history).settle(report, survey, judge_afresh)
+                drain = NodeDrain(
+                    node, settings, memory, history, self._connect(settings.slurm_timeout_seconds), clock
+                )
+                read_rack = _must_read_rack(occasion, memory, clock.monotonic())
+                report = drain.settle(report, read_rack, judge_afresh)
                 log.say_if_new(settings, memory.said, "slurm", "")
             except NvlError as error:
                 log.say_if_new(settings, memory.said, "slurm", f"{node} will try again: {error}")
@@ -122,15 +124,14 @@ class Keeper:
         )
         return bool(report.faults) and not withheld
 
-    def _stand_by(self, memory: Memory) -> None:
+    def _stand_by(self, memory: BootMemory) -> None:
         """What the driver logs during a pause, such as a firmware upgrade, is passed over."""
-        _read_log(self.settings, memory)
-        _forget(memory, memory.ledger.count, Look())
+        _forget_all(self.settings, memory)
         verdict_file.publish(
             self.settings.verdict_file, HealthReport(()).to_json(), "not checked", False, "paused"
         )
 
-    def _is_on_duty(self, memory: Memory | None = None) -> bool:
+    def _is_on_duty(self, memory: BootMemory | None = None) -> bool:
         if self.settings.mode == "paused" or not self.settings.nodes:
             return self.settings.mode != "paused"
         return _name(memory or self._store.memory()) in hostlist.expand(self.settings.nodes)
@@ -138,24 +139,31 @@ class Keeper:
 
 def examine(settings: HealthSettings, rack_domain: str = "") -> HealthReport:
     """The verdict that a hook would reach now. Nothing is written, and Slurm is not asked."""
-    store = Store(settings)
+    store = MemoryStore(settings)
     memory, history = store.memory(), store.history()
     is_root, by_hooks = os.geteuid() == 0, memory.readings.get(KERNEL_LOG)
     _read_log(settings, memory)
     if by_hooks and not is_root:  # who may not be allowed to read it
         memory.readings[KERNEL_LOG] = by_hooks
-    _take_in(live.look_at_devices(settings, history), memory, history)
+    _take_in(live.sample_devices(settings, history), memory, history)
     _take_in(live.run_commands(settings, list(settings.commands) if is_root else []), memory, history)
     memory.rack_domain = rack_domain.lower() or memory.rack_domain
-    return _judge(memory, settings)
+    return _judge(memory, settings, SYSTEM_CLOCK)
 
 
-def _name(memory: Memory) -> str:
+def forget(settings: HealthSettings) -> None:
+    """An admin's word that the node was repaired, or is meant to be as it is now."""
+    with MemoryStore(settings).locked() as (memory, history):
+        _forget_all(settings, memory)
+        history.gpus, history.infiniband, history.returns = 0, {}, []
+
+
+def _name(memory: BootMemory) -> str:
     return memory.node or os.uname().nodename.partition(".")[0]
 
 
-def _judge(memory: Memory, settings: HealthSettings) -> HealthReport:
-    return judge(memory, settings, time.monotonic(), _uptime())
+def _judge(memory: BootMemory, settings: HealthSettings, clock: Clock) -> HealthReport:
+    return judge(memory, settings, clock.monotonic(), _uptime())
 
 
 def _uptime() -> float:
@@ -168,61 +176,71 @@ def _uptime() -> float:
         return now
 
 
-def _read_log(settings: HealthSettings, memory: Memory) -> bool:
+def _read_log(settings: HealthSettings, memory: BootMemory) -> bool:
     """Whether there were new Xids."""
-    before, signs = memory.ledger.count, []
+    before, symptoms = memory.ledger.count, []
     try:
         memory.cursor = kernel_log.read_live(settings.kernel_log, memory.cursor, memory.ledger)
     except OSError as error:
-        signs.append(Symptom("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
-    memory.readings[KERNEL_LOG] = Reading(time.monotonic(), tuple(signs))
+        symptoms.append(Symptom("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
+    memory.readings[KERNEL_LOG] = ProbeResult(time.monotonic(), tuple(symptoms))
     return memory.ledger.count != before
 
 
-def _take_in(look: Look, memory: Memory, history: History) -> None:
-    for source, reading in look.readings.items():
-        if reading.taken >= memory.readings.get(source, reading).taken:  # another hook may have overtaken us
-            memory.readings[source] = reading
-    history.gpus = max(history.gpus, look.gpus)
-    history.infiniband = history.infiniband | look.infiniband
-    if look.domain is not None:
-        memory.domain = look.domain
+def _take_in(sample: Sample, memory: BootMemory, history: NodeHistory) -> None:
+    for source, result in sample.readings.items():
+        if result.taken >= memory.readings.get(source, result).taken:  # another hook may have overtaken us
+            memory.readings[source] = result
+    history.gpus = max(history.gpus, sample.gpus)
+    history.infiniband = history.infiniband | sample.infiniband
+    if sample.domain is not None:
+        memory.domain = sample.domain
 
 
-def _forget(memory: Memory, xids: int, look: Look) -> None:
-    """Drop the Xids up to a count, and what was seen before this look."""
-    memory.ledger = Ledger((xid for xid in memory.ledger if xid.order > xids), memory.ledger.count)
-    kept = {KERNEL_LOG, *look.readings}
-    memory.readings = {source: reading for source, reading in memory.readings.items() if source in kept}
+def _forget(memory: BootMemory, xids: int, sample: Sample) -> None:
+    """Drop the Xids up to a count, and what was seen before this sample."""
+    memory.ledger = XidLog((xid for xid in memory.ledger if xid.order > xids), memory.ledger.count)
+    kept = {KERNEL_LOG, *sample.readings}
+    memory.readings = {source: result for source, result in memory.readings.items() if source in kept}
     memory.first_seen, memory.commands_run, memory.rack_fault = {}, {}, ""
     memory.passing_since = None
 
 
-def _has_business(
-    report: HealthReport, occasion: Occasion, memory: Memory, history: History, settings: HealthSettings
+def _forget_all(settings: HealthSettings, memory: BootMemory) -> None:
+    _read_log(settings, memory)
+    _forget(memory, memory.ledger.count, Sample())
+
+
+def _must_ask_slurm(
+    report: HealthReport,
+    occasion: Occasion,
+    memory: BootMemory,
+    history: NodeHistory,
+    settings: HealthSettings,
+    now: float,
 ) -> bool:
     if occasion == "periodic" or memory.claimed is not None or (memory.asked is None and occasion == "poll"):
         return True
     if report.faults and memory.held == report.cause.rule:
         # In a storm every node may be held, and they must not all ask at once.
         gap = settings.poll_seconds * (2 + zlib.crc32(_name(memory).encode()) % 4)
-        return occasion == "poll" and time.monotonic() - (memory.asked or 0) >= gap
+        return occasion == "poll" and now - (memory.asked or 0) >= gap
     if report.faults:
         return True
-    is_stale = memory.held or memory.domain != memory.noted_domain or memory.is_astray
+    is_stale = memory.held or memory.domain != memory.noted_domain or memory.is_in_wrong_domain
     return occasion == "poll" and bool(history.is_out or is_stale)
 
 
-def _wants_survey(occasion: Occasion, memory: Memory) -> bool:
-    """A survey loads every node's record, so a node that is at peace makes them ever more rarely."""
-    if memory.is_astray or (memory.domain and memory.domain != memory.noted_domain):
+def _must_read_rack(occasion: Occasion, memory: BootMemory, now: float) -> bool:
+    """That loads every node's record, so a healthy node does it ever more rarely."""
+    if memory.is_in_wrong_domain or (memory.domain and memory.domain != memory.noted_domain):
         return True
     gap = min(_uptime() / 2, _LONGEST_SURVEY_GAP)
-    is_due = memory.surveyed is None or time.monotonic() - memory.surveyed >= gap
+    is_due = memory.surveyed is None or now - memory.surveyed >= gap
     return occasion == "periodic" and bool(memory.domain) and is_due
 
 
-def _why_withheld(memory: Memory, settings: HealthSettings, is_unsettled: bool) -> str:
+def _why_withheld(memory: BootMemory, settings: HealthSettings, is_unsettled: bool) -> str:
     """Why jobs are not told of a fault. When Slurm does not answer they are, since the drain must wait."""
     if settings.mode == "observe":
         return "observing"

@@ -18,7 +18,7 @@ from slurm_nvl.model.health_rules import REMEDIES, HealthReport, Rulebook, Sympt
 _LARGEST_REPORT = 16 * MEGABYTE
 
 
-class Saved(NamedTuple):
+class SavedFiles(NamedTuple):
     """Paths; - is standard input."""
 
     nvidia_smi: str | None = None
@@ -27,9 +27,9 @@ class Saved(NamedTuple):
     ib_sysfs: str | None = None
 
 
-def judge(saved: Saved, settings: HealthSettings, rack_domain: str = "") -> HealthReport:
+def judge(saved: SavedFiles, settings: HealthSettings, rack_domain: str = "") -> HealthReport:
     rulebook = Rulebook(settings.rules)
-    findings = rulebook.weigh(_signs(saved, settings, rulebook, rack_domain.lower()))
+    findings = rulebook.weigh(_symptoms(saved, settings, rulebook, rack_domain.lower()))
     # One capture cannot show that a passing state has lasted. A domain given by hand is no such state.
     return HealthReport.of(
         finding.in_doubt("this may clear by itself")
@@ -39,10 +39,12 @@ def judge(saved: Saved, settings: HealthSettings, rack_domain: str = "") -> Heal
     )
 
 
-def _signs(saved: Saved, settings: HealthSettings, rulebook: Rulebook, rack_domain: str) -> Iterator[Symptom]:
+def _symptoms(
+    saved: SavedFiles, settings: HealthSettings, rulebook: Rulebook, rack_domain: str
+) -> Iterator[Symptom]:
     query = None
     if saved.kernel_log:
-        yield from _log_signs(saved.kernel_log, rulebook)
+        yield from _log_symptoms(saved.kernel_log, rulebook)
     if saved.nvidia_smi:
         try:
             query = nvidia_smi.parse_query(_text(saved.nvidia_smi))
@@ -77,16 +79,16 @@ def _text(path: str) -> str:
         raise UsageError(str(error)) from None  # exit code 1 would say "faulty"
 
 
-def _log_signs(path: str, rulebook: Rulebook) -> Iterator[Symptom]:
+def _log_symptoms(path: str, rulebook: Rulebook) -> Iterator[Symptom]:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            ledger = kernel_log.read_saved(file)
+            xids = kernel_log.read_saved(file)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     except nvidia_smi.GarbledError as error:
         yield Symptom("no-answer", f"{path}: {error}")
         return
-    yield from check_xids(ledger, rulebook)
-    for sign in check_xids(ledger.before_boot, rulebook):
-        if rulebook[sign.rule].action in REMEDIES:
-            yield sign._replace(rule="before-boot")
+    yield from check_xids(xids, rulebook)
+    for symptom in check_xids(xids.before_boot, rulebook):
+        if rulebook[symptom.rule].action in REMEDIES:
+            yield symptom._replace(rule="before-boot")

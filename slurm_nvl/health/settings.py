@@ -9,9 +9,9 @@ from typing import Literal
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.default_paths import DEFAULT_VERDICT_FILE
 from slurm_nvl.model.drain_limits import DrainLimits
 from slurm_nvl.model.health_rules import Action, Rulebook
-from slurm_nvl.model.runspec import DEFAULT_VERDICT_FILE
 from slurm_nvl.settings import load_section
 
 _COMMAND_NAME = re.compile(r"[\w.-]{1,40}")
@@ -37,7 +37,7 @@ class HealthSettings(DrainLimits):
     rules: dict[str, Action] = field(default_factory=dict)
     commands: dict[str, SiteCommand] = field(default_factory=dict)
 
-    # What a healthy node has. Left out, it is worked out from the model and from earlier looks.
+    # What a healthy node has. Left out, it is worked out from the model and from earlier checks.
     gpus: int | None = None
     nvlinks: int | None = None  # of each GPU
     infiniband: dict[str, float] | None = None  # device: Gb/s
@@ -54,8 +54,8 @@ class HealthSettings(DrainLimits):
     poll_seconds: float = 30.0
     tool_timeout_seconds: float = 6.0
     slurm_timeout_seconds: float = 3.0
-    warden_seconds: float = 2.0  # between the warden's looks at the jobs
-    confirm_seconds: float = 3.0  # how long the warden knocks at a silent node
+    warden_seconds: float = 2.0  # between the warden's readings of the jobs
+    confirm_seconds: float = 3.0  # how long the warden probes a silent node
 
     # Where things are
     source: Literal["auto", "nvidia-smi"] = "auto"

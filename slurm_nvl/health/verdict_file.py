@@ -37,18 +37,18 @@ def read_fault(path: str) -> ReportedFault | None:
 
 
 def fresh_fault(path: str, timeout: float) -> ReportedFault | None:
-    """As `read_fault`, after `nvl-hook watch` has had a new look: a fault may not be reported yet."""
+    """As `read_fault`, after `nvl-hook watch` has checked again: a fault may not be reported yet."""
     import socket  # the hooks do without it
 
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as bell:
-        bell.settimeout(timeout)
-        bell.connect(bell_beside(path))
-        bell.recv(1)  # it hangs up when the verdict is written
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout)
+        connection.connect(socket_beside(path))
+        connection.recv(1)  # it hangs up when the verdict is written
     return read_fault(path)
 
 
-def bell_beside(path: str) -> str:
-    """The socket at which anyone may ask for a look. Nothing is read from it."""
+def socket_beside(path: str) -> str:
+    """The socket at which anyone may ask for a check. Nothing is read from it."""
     return os.path.join(os.path.dirname(path), "watch.sock")
 
 

@@ -1,4 +1,4 @@
-"""`nvl-hook watch`: follows the kernel log, polls the devices, and has a look whenever a job asks.
+"""`nvl-hook watch`: follows the kernel log, polls the devices, and checks the node whenever a job asks.
 
 Each has a thread of its own, so that an Xid is reported at once while nvidia-smi or DCGM hangs.
 """
@@ -15,26 +15,27 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from slurm_nvl.clock import Clock
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import log
 from slurm_nvl.health.memory import make_private_folder, open_lock, try_lock
-from slurm_nvl.health.node_check import Keeper
+from slurm_nvl.health.node_check import Connect, NodeCheck
 from slurm_nvl.health.probes import kernel_log
-from slurm_nvl.health.probes.live import Look
+from slurm_nvl.health.probes.live import Sample
 from slurm_nvl.health.settings import HealthSettings, load_settings
-from slurm_nvl.health.verdict_file import bell_beside
+from slurm_nvl.health.verdict_file import socket_beside
 from slurm_nvl.settings import settings_path
 
 _FILE_POLL_SECONDS = 0.1
-_REST_SECONDS = 0.05  # between looks, however many Xids or callers there are
-_FAULTY_REST_SECONDS = 1.0  # a faulty node's looks also cost slurmctld
+_REST_SECONDS = 0.05  # between checks, however many Xids or callers there are
+_FAULTY_REST_SECONDS = 1.0  # a faulty node's checks also cost slurmctld
 _SETTINGS_POLL_SECONDS = 1.0
 _MOST_CALLERS = 64
 
 
-class Watch:
-    def __init__(self, settings: HealthSettings) -> None:
-        self._settings = settings
+class Watcher:
+    def __init__(self, settings: HealthSettings, connect: Connect, clock: Clock) -> None:
+        self._settings, self._connect, self._clock = settings, connect, clock
         self._settings_stamp = _stamp(settings_path())
         self._tick: float | None = None
         self._said: dict[str, str] = {}
@@ -43,10 +44,13 @@ class Watch:
         make_private_folder(self._settings.folder)
         if not try_lock(open_lock(self._settings.folder, "watch")):
             raise NvlError("another `nvl-hook watch` runs on this node.")
-        bell = _listen(bell_beside(self._settings.verdict_file))
+        listener = _listen(socket_beside(self._settings.verdict_file))
         for work in (self._follow_log, self._run_commands):
             threading.Thread(target=self._repeat, args=[work], daemon=True).start()
-        self._repeat(lambda: self._serve(bell))
+        self._repeat(lambda: self._serve(listener))
+
+    def _node_check(self) -> NodeCheck:
+        return NodeCheck(self._settings, self._connect, self._clock)
 
     def _repeat(self, work: Callable[[], None]) -> NoReturn:
         while True:
@@ -55,24 +59,24 @@ class Watch:
             except Exception as error:
                 what = error if isinstance(error, NvlError | OSError) else f"{type(error).__name__}: {error}"
                 log.say_if_new(self._settings, self._said, work.__name__, f"watch: {what}", loud=True)
-                time.sleep(1)
+                self._clock.sleep(1)
 
-    def _serve(self, bell: socket.socket) -> None:
+    def _serve(self, listener: socket.socket) -> None:
         if self._reload():
             self._tick = None
         # By the wall clock, so that a rack's nodes see a fault together, and a job is disturbed once.
-        tick, past = divmod(time.time(), self._settings.poll_seconds)
+        tick, past = divmod(self._clock.time(), self._settings.poll_seconds)
         if tick != self._tick:
             self._tick = tick
-            Keeper(self._settings).check("poll")
+            self._node_check().check("poll")
         wait = min(self._settings.poll_seconds - past, _SETTINGS_POLL_SECONDS)
-        if select.select([bell], [], [], wait)[0]:
+        if select.select([listener], [], [], wait)[0]:
             with contextlib.ExitStack() as callers:
                 with contextlib.suppress(BlockingIOError):
                     for _ in range(_MOST_CALLERS):
-                        callers.enter_context(bell.accept()[0])
-                Keeper(self._settings).check("urgent")
-            time.sleep(_REST_SECONDS)
+                        callers.enter_context(listener.accept()[0])
+                self._node_check().check("urgent")
+            self._clock.sleep(_REST_SECONDS)
 
     def _follow_log(self) -> None:
         path = self._settings.kernel_log
@@ -80,13 +84,13 @@ class Watch:
             if path != self._settings.kernel_log:
                 return
             if has_news:
-                is_faulty = Keeper(self._settings).settle(Look(), "urgent", only_news=True)
-                time.sleep(_FAULTY_REST_SECONDS if is_faulty else _REST_SECONDS)
+                is_faulty = self._node_check().settle(Sample(), "urgent", only_news=True)
+                self._clock.sleep(_FAULTY_REST_SECONDS if is_faulty else _REST_SECONDS)
 
     def _run_commands(self) -> None:
-        keeper = Keeper(self._settings)
-        keeper.run_commands(keeper.take_due_commands())
-        time.sleep(min(self._settings.poll_seconds, 5))
+        node_check = self._node_check()
+        node_check.run_commands(node_check.take_due_commands())
+        self._clock.sleep(min(self._settings.poll_seconds, 5))
 
     def _reload(self) -> bool:
         """Whether the settings have changed. A file with a mistake leaves the old ones in force."""
@@ -100,12 +104,12 @@ class Watch:
 def _listen(path: str) -> socket.socket:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
-    bell = socket.socket(socket.AF_UNIX)
-    bell.bind(path)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
     os.chmod(path, 0o666)
-    bell.listen(_MOST_CALLERS)
-    bell.setblocking(False)
-    return bell
+    listener.listen(_MOST_CALLERS)
+    listener.setblocking(False)
+    return listener
 
 
 def _changes(path: str) -> Iterator[bool]:

@@ -44,7 +44,7 @@ class Xid(NamedTuple):
     order: int  # its place in the log
 
 
-class Ledger:
+class XidLog:
     """The latest Xid of each kind on each GPU: all that a verdict needs, however long the log."""
 
     def __init__(self, xids: Iterable[Xid] = (), count: int = 0) -> None:
@@ -53,7 +53,7 @@ class Ledger:
         self.before_boot: list[Xid] = []
 
     @classmethod
-    def from_stored(cls, value: list[Any]) -> Ledger:
+    def from_stored(cls, value: list[Any]) -> XidLog:
         xids, count = value
         return cls((Xid(*xid) for xid in xids), count)
 

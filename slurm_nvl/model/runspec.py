@@ -14,13 +14,12 @@ from typing import Literal
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import stored
+from slurm_nvl.model.default_paths import DEFAULT_STATE_DIR, DEFAULT_VERDICT_FILE
 from slurm_nvl.model.signals import parse_signal
 from slurm_nvl.model.slices import SlicePlan
 
 Recovery = Literal["restart", "hot", "off"]
 
-DEFAULT_STATE_DIR = "~/.local/state/nvl"
-DEFAULT_VERDICT_FILE = "/run/nvl/verdict.json"
 DRAIN_PREFIX = "nvl:"  # a drain whose reason starts like this reports a fault
 _SPEC_LINE = "# spec "
 _SHORTEST_PATIENCE = 2

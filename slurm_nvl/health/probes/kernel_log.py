@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import IO, Any
 
-from slurm_nvl.health.xids import Ledger
+from slurm_nvl.health.xids import XidLog
 from slurm_nvl.nvidia_smi import GarbledError
 
 _CHUNK = 1 << 20
@@ -31,15 +31,15 @@ _DRIVERS_LINE = re.compile(
 )
 
 
-def read_saved(file: IO[bytes]) -> Ledger:
+def read_saved(file: IO[bytes]) -> XidLog:
     """dmesg, journalctl, syslog or /dev/kmsg, as saved: also compressed, or in UTF-16."""
-    ledger = Ledger()
+    xids = XidLog()
     try:
         for lines in _whole_lines(_chunks(_unpacked(file))):
-            ledger.read(lines)
+            xids.read(lines)
     except Exception as error:  # each decompressor has errors of its own
         raise GarbledError(str(error)) from None
-    return ledger
+    return xids
 
 
 def _unpacked(file: Any) -> Any:
@@ -75,19 +75,19 @@ def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield rest
 
 
-def read_live(path: str, cursor: list[int], ledger: Ledger) -> list[int]:
-    """Add what is new since `cursor` to `ledger`, and return the next cursor. The first one is []."""
+def read_live(path: str, cursor: list[int], xids: XidLog) -> list[int]:
+    """Add what is new since `cursor` to `xids`, and return the next cursor. The first one is []."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
         facts = os.fstat(file.fileno())
         if not stat.S_ISREG(facts.st_mode):
-            return _read_records(records(file.fileno()), cursor, ledger)
+            return _read_records(records(file.fileno()), cursor, xids)
         same_file = cursor[:1] == [facts.st_ino] and cursor[-1] <= facts.st_size
         offset = cursor[-1] if same_file else 0
         while chunk := os.pread(file.fileno(), _CHUNK, offset):
             length = chunk.rfind(b"\n") + 1 or (len(chunk) if len(chunk) == _CHUNK else 0)
             if not length:
                 break  # the last line is still being written
-            ledger.read(_drivers_lines(chunk[:length]))
+            xids.read(_drivers_lines(chunk[:length]))
             offset += length
         return [facts.st_ino, offset]
 
@@ -106,7 +106,7 @@ def records(descriptor: int) -> Iterator[bytes]:
         yield record
 
 
-def _read_records(ring: Iterator[bytes], cursor: list[int], ledger: Ledger) -> list[int]:
+def _read_records(ring: Iterator[bytes], cursor: list[int], xids: XidLog) -> list[int]:
     # Installed on a node that has been up for weeks, we cannot know which old faults were repaired.
     oldest = 0 if cursor else (time.monotonic() - _OLD_SECONDS) * 1e6
     seen = cursor[0] if len(cursor) == 1 else -1
@@ -116,7 +116,7 @@ def _read_records(ring: Iterator[bytes], cursor: list[int], ledger: Ledger) -> l
             if int(sequence) > seen:
                 seen = int(sequence)
                 if int(microseconds) >= oldest:
-                    ledger.read(_drivers_lines(record))
+                    xids.read(_drivers_lines(record))
     return [seen]
 
 

@@ -1,4 +1,4 @@
-"""Passive looks at the live node. A probe that fails says "no answer", and never raises."""
+"""Passive probes of the live node. A probe that fails says "no answer", and never raises."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ from dataclasses import dataclass, field
 from slurm_nvl import nvidia_smi
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import gpu_checks
-from slurm_nvl.health.memory import History, Reading, open_lock, try_lock
+from slurm_nvl.health.memory import NodeHistory, ProbeResult, open_lock, try_lock
 from slurm_nvl.health.probes import imex, infiniband
 from slurm_nvl.health.probes.tools import NoAnswerError, Tool
 from slurm_nvl.health.settings import HealthSettings, SiteCommand
 from slurm_nvl.model.health_rules import Symptom
 
-DEVICES = "devices"  # the source of all signs but the kernel log's and the site's commands'
+DEVICES = "devices"  # the source of all symptoms but the kernel log's and the site's commands'
 
 _OWN_CGROUPS = "/proc/self/cgroup"
 _NVML_PROGRAM = os.path.join(os.path.dirname(__file__), "nvml.py")
 
 
 @dataclass
-class Look:
-    readings: dict[str, Reading] = field(default_factory=dict)
+class Sample:
+    readings: dict[str, ProbeResult] = field(default_factory=dict)
     gpus: int = 0
     domain: str | None = None  # None if the GPUs did not say
     infiniband: dict[str, float] = field(default_factory=dict)
@@ -39,17 +39,17 @@ def command_source(name: str) -> str:
     return f"command {name}"
 
 
-def look_at_devices(settings: HealthSettings, history: History) -> Look:
-    look, began = Look(), time.monotonic()
-    signs = [*_gpu_signs(settings, history, look), *_port_signs(settings, history, look)]
-    wants_imex = imex.starts_at_boot() and bool(look.domain) if settings.imex is None else settings.imex
+def sample_devices(settings: HealthSettings, history: NodeHistory) -> Sample:
+    sample, began = Sample(), time.monotonic()
+    symptoms = [*_gpu_symptoms(settings, history, sample), *_port_symptoms(settings, history, sample)]
+    wants_imex = imex.starts_at_boot() and bool(sample.domain) if settings.imex is None else settings.imex
     if wants_imex and not imex.is_running():
-        signs.append(Symptom("imex-down", "no nvidia-imex process of root's"))
-    look.readings[DEVICES] = Reading(began, tuple(signs))
-    return look
+        symptoms.append(Symptom("imex-down", "no nvidia-imex process of root's"))
+    sample.readings[DEVICES] = ProbeResult(began, tuple(symptoms))
+    return sample
 
 
-def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Symptom]:
+def _gpu_symptoms(settings: HealthSettings, history: NodeHistory, sample: Sample) -> Iterator[Symptom]:
     try:
         with _unless_stuck(settings) as hold:
             query, links = _ask_gpus(settings, hold)
@@ -60,8 +60,8 @@ def _gpu_signs(settings: HealthSettings, history: History, look: Look) -> Iterat
     if _is_in_a_job():
         expected = 0
     else:
-        look.gpus = sum("lost" not in gpu for gpu in query.gpus.values())
-        look.domain = gpu_checks.domain_of(query)
+        sample.gpus = sum("lost" not in gpu for gpu in query.gpus.values())
+        sample.domain = gpu_checks.domain_of(query)
     yield from gpu_checks.check_gpus(query, expected)
     if not isinstance(links, NvlError):
         yield from gpu_checks.check_links(links, query, settings.nvlinks)
@@ -78,10 +78,10 @@ def _is_in_a_job() -> bool:
 
 @contextlib.contextmanager
 def _unless_stuck(settings: HealthSettings) -> Iterator[int | None]:
-    """A lock for the tools to hold, so that unkillable ones do not pile up, one for each look."""
+    """A lock for the tools to hold, so that unkillable ones do not pile up, one for each check."""
     try:
         lock = open_lock(settings.folder, "gpus")
-    except OSError:  # a look by hand
+    except OSError:  # a check by hand
         yield None
         return
     try:
@@ -129,7 +129,7 @@ def from_nvml(text: str) -> tuple[nvidia_smi.GpuQuery, list[nvidia_smi.GpuLinks]
     return nvidia_smi.GpuQuery({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
 
 
-def _port_signs(settings: HealthSettings, history: History, look: Look) -> Iterator[Symptom]:
+def _port_symptoms(settings: HealthSettings, history: NodeHistory, sample: Sample) -> Iterator[Symptom]:
     if settings.infiniband == {}:
         return
     try:
@@ -137,27 +137,27 @@ def _port_signs(settings: HealthSettings, history: History, look: Look) -> Itera
     except NvlError as error:
         yield Symptom("no-answer", str(error))
         return
-    look.infiniband = infiniband.best_rates(ports, history.infiniband)
-    yield from infiniband.check_ports(ports, settings.infiniband or look.infiniband)
+    sample.infiniband = infiniband.best_rates(ports, history.infiniband)
+    yield from infiniband.check_ports(ports, settings.infiniband or sample.infiniband)
 
 
-def run_commands(settings: HealthSettings, names: Sequence[str]) -> Look:
+def run_commands(settings: HealthSettings, names: Sequence[str]) -> Sample:
     """The site's own checks, side by side."""
 
-    def run(name: str) -> tuple[str, Reading]:
+    def run(name: str) -> tuple[str, ProbeResult]:
         began = time.monotonic()
-        signs = _command_signs(name, settings.commands[name], settings.path)
-        return command_source(name), Reading(began, tuple(signs))
+        symptoms = _command_symptoms(name, settings.commands[name], settings.path)
+        return command_source(name), ProbeResult(began, tuple(symptoms))
 
     if not names:
-        return Look()
+        return Sample()
     from concurrent.futures import ThreadPoolExecutor  # the prolog never pays for this
 
     with ThreadPoolExecutor(len(names)) as pool:
-        return Look(dict(pool.map(run, names)))
+        return Sample(dict(pool.map(run, names)))
 
 
-def _command_signs(name: str, command: SiteCommand, path: Sequence[str]) -> Iterator[Symptom]:
+def _command_symptoms(name: str, command: SiteCommand, path: Sequence[str]) -> Iterator[Symptom]:
     try:
         code, text = Tool(command.run, path, command.timeout_seconds).answer()
     except NoAnswerError as error:

@@ -24,7 +24,7 @@ class NoAnswerError(NvlError):
     """A tool is missing, hung, or was killed."""
 
 
-class Answer(NamedTuple):
+class ToolOutput(NamedTuple):
     code: int
     text: str  # standard output and standard error
 
@@ -61,7 +61,7 @@ class Tool:
         except OSError as error:
             raise NoAnswerError(f"cannot run {argv[0]}: {error.strerror}") from None
 
-    def answer(self) -> Answer:
+    def answer(self) -> ToolOutput:
         assert self._process.stdout
         output = bytearray()
         with self._process.stdout as pipe:
@@ -84,7 +84,7 @@ class Tool:
             raise NoAnswerError(f"{self._name} gave no answer in {self._timeout:.2g} s") from None
         if code < 0 or len(output) >= _LARGEST_ANSWER:
             raise NoAnswerError(f"{self._name} crashed, or printed without end")
-        return Answer(code, output.decode(errors="replace"))
+        return ToolOutput(code, output.decode(errors="replace"))
 
     def _time_left(self) -> float:
         return max(0.0, self._deadline - time.monotonic())

@@ -6,10 +6,12 @@ import pytest
 import yaml
 from lab import gpus
 
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.health import node_check
 from slurm_nvl.health.probes import imex, live
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.settings import parse_section
+from slurm_nvl.slurm.command_client import CommandClient
 
 
 class Node:
@@ -54,8 +56,12 @@ class Node:
 
     def check(self):
         """The verdict that a prolog leaves, and the rules of its findings."""
-        node_check.Keeper(self.settings).check("urgent")
+        self.hooks.check("urgent")
         return self.verdict["verdict"], {finding["rule"] for finding in self.verdict["findings"]}
+
+    @property
+    def hooks(self):
+        return node_check.NodeCheck(self.settings, CommandClient, SYSTEM_CLOCK)
 
     @property
     def verdict(self):

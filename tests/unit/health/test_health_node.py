@@ -15,7 +15,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.health import imex_files, node_check
 from slurm_nvl.health.probes import imex, kernel_log, tools
 from slurm_nvl.health.verdict_file import ReportedFault, fresh_fault, read_fault
-from slurm_nvl.health.xids import Ledger
+from slurm_nvl.health.xids import XidLog
 
 HEALTHY = ("healthy", set())
 UNKNOWN = ("unknown", {"no-answer"})
@@ -98,7 +98,7 @@ def test_the_kernel_log_is_read_before_a_tool_can_hang(node):
 def test_a_slow_slurm_makes_no_fault_and_hides_none(node):
     node.configure(slurm_timeout_seconds=0.05)
     node.tool("sinfo", "exec sleep 60")
-    assert not node_check.Keeper(node.settings).check("periodic")
+    assert not node.hooks.check("periodic")
     assert "sinfo gave no answer" in node.log
     node.show("ecc")
     assert node.check() == ("faulty", {"ecc-uncorrectable"})
@@ -118,7 +118,7 @@ def test_a_slow_slurm_makes_no_fault_and_hides_none(node):
 def test_a_sites_command(node, script, options, verdict):
     node.tool("site", script)
     node.configure(commands={"site": {"run": ["site"], **options}})
-    hooks = node_check.Keeper(node.settings)
+    hooks = node.hooks
     hooks.run_commands(hooks.take_due_commands())
     assert node.check()[0] == verdict
     assert hooks.take_due_commands() == []
@@ -158,7 +158,7 @@ def test_an_xid_stands_until_it_is_cleared_and_then_condemns_no_more(node):
     node.show("xid")
     node.check()
     assert node.check() == ("faulty", {"xid-119"})
-    node_check.Keeper(node.settings).forget()
+    node_check.forget(node.settings)
     assert node.check() == HEALTHY
     assert node_check.examine(node.settings).verdict == "healthy"
 
@@ -205,7 +205,7 @@ def test_the_kernels_ring_is_read_from_where_we_left_off():
                 kernels.send(b"4,%d,%d,-;NVRM: Xid (PCI:0008:01:00): %d, x\n" % (number, now, code))
             yield from kernel_log.records(ours.fileno())
 
-    cursor, ledger = kernel_log._read_records(ring(48), [], Ledger()), Ledger()
+    cursor, ledger = kernel_log._read_records(ring(48), [], XidLog()), XidLog()
     kernel_log._read_records(ring(48, 79), cursor, ledger)
     assert [xid.code for xid in ledger] == [79]
 
@@ -283,7 +283,7 @@ def test_a_broken_install_drains_nothing_and_the_sites_own_program_still_runs(no
 
 
 @as_root
-def test_the_watch_looks_when_asked_and_reports_an_xid_while_a_tool_hangs(node):
+def test_the_watch_checks_when_asked_and_reports_an_xid_while_a_tool_hangs(node):
     node.configure(poll_seconds=1e9, tool_timeout_seconds=600)
     path = node.settings.verdict_file
     assert fresh_fault(path, 30) is None

@@ -1,10 +1,10 @@
-"""The verdict on a live node, which also depends on how long it has been up, and each sign has lasted."""
+"""The verdict on a live node, which also depends on how long it has been up, and each symptom has lasted."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from slurm_nvl.health.memory import Memory
+from slurm_nvl.health.memory import BootMemory
 from slurm_nvl.health.probes.live import DEVICES, command_source
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.xids import check_xids
@@ -13,12 +13,12 @@ from slurm_nvl.model.health_rules import Diagnosis, HealthReport, Rulebook, Symp
 KERNEL_LOG = "kernel log"
 
 
-def judge(memory: Memory, settings: HealthSettings, now: float, uptime: float) -> HealthReport:
+def judge(memory: BootMemory, settings: HealthSettings, now: float, uptime: float) -> HealthReport:
     """Also brings the memory's clocks up to date."""
     rulebook = Rulebook(settings.rules)
-    signs = [*check_xids(memory.ledger, rulebook), *_standing_signs(memory, settings)]
-    memory.first_seen = {_key(sign): memory.first_seen.get(_key(sign), now) for sign in signs}
-    signs += _long_silences(signs, memory, settings, now)
+    symptoms = [*check_xids(memory.ledger, rulebook), *_standing_symptoms(memory, settings)]
+    memory.first_seen = {_key(symptom): memory.first_seen.get(_key(symptom), now) for symptom in symptoms}
+    symptoms += _long_silences(symptoms, memory, settings, now)
     is_starting = not memory.is_up and uptime < settings.boot_grace_seconds
 
     def with_patience(finding: Diagnosis) -> Diagnosis:
@@ -30,7 +30,7 @@ def judge(memory: Memory, settings: HealthSettings, now: float, uptime: float) -
             return finding.in_doubt("this may clear by itself")
         return finding
 
-    report = HealthReport.of(map(with_patience, rulebook.weigh(signs)))
+    report = HealthReport.of(map(with_patience, rulebook.weigh(symptoms)))
     if report.verdict != "healthy":
         memory.passing_since = None
     elif memory.passing_since is None:
@@ -38,24 +38,24 @@ def judge(memory: Memory, settings: HealthSettings, now: float, uptime: float) -
     return report
 
 
-def _standing_signs(memory: Memory, settings: HealthSettings) -> Iterator[Symptom]:
+def _standing_symptoms(memory: BootMemory, settings: HealthSettings) -> Iterator[Symptom]:
     for source in (KERNEL_LOG, DEVICES, *map(command_source, settings.commands)):
-        reading = memory.readings.get(source)
-        yield from reading.signs if reading else [Symptom("no-answer", f"no look at the {source} yet")]
-    if memory.is_astray:
+        result = memory.readings.get(source)
+        yield from result.signs if result else [Symptom("no-answer", f"no check of the {source} yet")]
+    if memory.is_in_wrong_domain:
         yield Symptom("domain-differs", f"it is in {memory.domain}, and its rack in {memory.rack_domain}")
 
 
 def _long_silences(
-    signs: Sequence[Symptom], memory: Memory, settings: HealthSettings, now: float
+    symptoms: Sequence[Symptom], memory: BootMemory, settings: HealthSettings, now: float
 ) -> list[Symptom]:
     return [
-        sign._replace(rule="no-answer-for-long")
-        for sign in signs
-        if sign.rule == "no-answer"
-        and 0 < settings.drain_unknown_seconds <= now - memory.first_seen[_key(sign)]
+        symptom._replace(rule="no-answer-for-long")
+        for symptom in symptoms
+        if symptom.rule == "no-answer"
+        and 0 < settings.drain_unknown_seconds <= now - memory.first_seen[_key(symptom)]
     ]
 
 
-def _key(sign: Symptom | Diagnosis) -> str:
-    return f"{sign.rule} {sign.gpu}"
+def _key(symptom: Symptom | Diagnosis) -> str:
+    return f"{symptom.rule} {symptom.gpu}"
