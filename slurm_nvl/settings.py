@@ -1,4 +1,7 @@
-"""Site settings: one YAML file, with a section for each feature and a default for every key."""
+"""Site settings: one YAML file, with a section for each feature and a default for every key.
+
+It is read by PyYAML's own loader, not by yaml_text, because its values have YAML's types: `yes`, `1.5`.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """YAML in which every value is text or None, so that a rack may be called `01` or `no`.
 
 It is built from the parser's events, to keep line numbers, refuse repeated keys, and bound what
-aliases and nesting can cost.
+aliases and nesting can cost. PyYAML's loaders do none of that.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ MAX_DEPTH = 50
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
-class Record(dict[str, Any]):
+class YamlMapping(dict[str, Any]):
     """A mapping, with the line of its start and of each key."""
 
     def __init__(self, line: int) -> None:
@@ -117,8 +117,8 @@ class _Builder:
         while not isinstance(event := next(self._events), end):
             yield event
 
-    def _record(self, start: Any, depth: int) -> Record:
-        record = Record(start.start_mark.line + 1)
+    def _record(self, start: Any, depth: int) -> YamlMapping:
+        record = YamlMapping(start.start_mark.line + 1)
         for event in self._until(yaml.MappingEndEvent):
             key = self._value(event, depth + 1)
             value = self._value(next(self._events), depth + 1)

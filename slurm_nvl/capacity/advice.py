@@ -8,7 +8,7 @@ from typing import Any
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.estimate import observed_odds
 from slurm_nvl.capacity.inputs.evidence import Evidence
-from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.model.durations import DAY, HOUR
 from slurm_nvl.model.slices import plan_slices
 
@@ -18,7 +18,7 @@ _MOST_SPARES_SHOWN = 4
 
 
 @dataclass(frozen=True)
-class Question:
+class AdviceRequest:
     all_sizes: bool = False
     slices: int | None = None  # of the job
     slice_size: int | None = None
@@ -88,7 +88,7 @@ class Advice:
         }
 
 
-def advise(evidence: Evidence, question: Question) -> Advice:
+def advise(evidence: Evidence, question: AdviceRequest) -> Advice:
     site = evidence.site
     layouts = model.layout_sizes(site.rack_size)
     sizes = list(range(1, site.rack_size + 1)) if question.all_sizes else layouts
@@ -138,7 +138,7 @@ def _size_rows(evidence: Evidence, sizes: list[int], clustering: float) -> list[
     ]
 
 
-def _job_odds(site: Site, question: Question, size: int) -> JobOdds:
+def _job_odds(site: SiteModel, question: AdviceRequest, size: int) -> JobOdds:
     odds = site.odds()
     most = plan_slices(size, site.rack_size, size, _MOST_SPARES_SHOWN).spares
     slices = question.slices or min(_EXAMPLE_SLICES, site.racks)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from slurm_nvl.capacity.faults import FaultHistory, Outage, shares
-from slurm_nvl.capacity.runs import Stay
+from slurm_nvl.capacity.runs import SliceStay
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import DAY, HOUR
 
@@ -104,17 +104,17 @@ def from_history(history: FaultHistory) -> Measured:
     )
 
 
-def from_stays(stays: Sequence[Stay], source: str) -> Measured:
+def from_stays(stays: Sequence[SliceStay], source: str) -> Measured:
     """nvl's log sees a node fail but never return, so it gives no repair time."""
     failures, exposure = sum(stay.faults for stay in stays), sum(stay.node_seconds for stay in stays)
     if not failures or not exposure:
         raise NoFailuresError(source)
-    by_rack: dict[str, list[Stay]] = defaultdict(list)
+    by_rack: dict[str, list[SliceStay]] = defaultdict(list)
     for stay in stays:
         by_rack[stay.rack].append(stay)
     rates = [(sum(s.node_seconds for s in held), sum(s.faults for s in held)) for held in by_rack.values()]
 
-    def scatter(stay: Stay) -> tuple[float, float]:
+    def scatter(stay: SliceStay) -> tuple[float, float]:
         """How much more a stay's faults vary than independent ones would, and the most that they could."""
         expected = stay.node_seconds * failures / exposure
         return (stay.faults - expected) ** 2 - stay.faults, (stay.nodes - 1) * expected

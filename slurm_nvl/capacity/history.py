@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from slurm_nvl.admin import audit
 from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.capacity import estimate
-from slurm_nvl.capacity.advice import Advice, Question, advise
+from slurm_nvl.capacity.advice import Advice, AdviceRequest, advise
 from slurm_nvl.capacity.inputs import evidence, logs, outages
-from slurm_nvl.capacity.inputs.evidence import Evidence, Request
-from slurm_nvl.capacity.runs import Recovery
+from slurm_nvl.capacity.inputs.evidence import Evidence, SiteOptions
+from slurm_nvl.capacity.runs import RecordedRecovery
 from slurm_nvl.capacity.site import CapacitySettings
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import DAY, HOUR
@@ -50,7 +50,7 @@ class SpareAccount:
 
 
 @dataclass(frozen=True)
-class History:
+class ClusterHistory:
     start: float
     end: float
     advice: Advice
@@ -100,7 +100,7 @@ class History:
         }
 
 
-def collect(slurm: SlurmClient, request: Request, defrag_dir: str | None = None) -> History:
+def collect(slurm: SlurmClient, request: SiteOptions, defrag_dir: str | None = None) -> ClusterHistory:
     """A source that was named must be readable. One that is merely the default may be missing."""
     now = time.time()
     since = now - (request.days or DEFAULT_DAYS) * DAY
@@ -117,7 +117,7 @@ def collect(slurm: SlurmClient, request: Request, defrag_dir: str | None = None)
         try:
             racks = racks or outages.live_racks(slurm)
             history = outages.from_slurm(
-                slurm, outages.Scope((now - since) / DAY, None, racks, request.ignore)
+                slurm, outages.OutageScope((now - since) / DAY, None, racks, request.ignore)
             )
         except NvlError as error:
             if not (racks or found.runs or evictions or request.logs or defrag_dir):
@@ -128,8 +128,10 @@ def collect(slurm: SlurmClient, request: Request, defrag_dir: str | None = None)
         measured = (
             estimate.from_history(history) if history else estimate.from_stays(found.stays, logs.SOURCE)
         )
-    advice = advise(Evidence(evidence.site_of(request, racks, measured), measured, history), Question())
-    return History(since, now, advice, found, evictions, load_section("capacity", CapacitySettings), gaps)
+    advice = advise(Evidence(evidence.site_of(request, racks, measured), measured, history), AdviceRequest())
+    return ClusterHistory(
+        since, now, advice, found, evictions, load_section("capacity", CapacitySettings), gaps
+    )
 
 
 def _nothing_to_report(cause: NvlError) -> NvlError:
@@ -161,7 +163,7 @@ def _evictions(events: Iterable[Event]) -> Iterator[Eviction]:
             yield Eviction(event.time, victim, user, name, event.job, cost)
 
 
-def _interruptions(swaps: Iterable[Recovery]) -> list[tuple[int, float]]:
+def _interruptions(swaps: Iterable[RecordedRecovery]) -> list[tuple[int, float]]:
     """(job's nodes, seconds) for each stop: two nodes swapped in one stop spare the job one requeue."""
     stops = {(one.job, one.stop): (one.job_nodes, one.seconds) for one in swaps if one.seconds is not None}
     return list(stops.values())

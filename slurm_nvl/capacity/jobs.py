@@ -20,7 +20,7 @@ _PREEMPTIBLE_SHARE = 0.5  # of the jobs smaller than a slice
 _MOST_OVERSTATED = 2.0  # a time limit is up to this many times the run time
 
 
-class Job(NamedTuple):
+class TraceJob(NamedTuple):
     submit: float  # seconds from the start of the replay
     nodes: int
     runtime: float  # undisturbed, with every slice in one rack
@@ -53,7 +53,7 @@ _KINDS = (
 
 def synthetic_jobs(
     mix: str, nodes: int, slice_size: int, seconds: float, load: float, rng: random.Random
-) -> list[Job]:
+) -> list[TraceJob]:
     """Jobs that arrive at random and together ask for `load` of all node-hours."""
     largest = max(1, nodes // slice_size // 4)  # in slices: a quarter of the cluster
     demands = []
@@ -74,6 +74,6 @@ def synthetic_jobs(
             runtime = max(_SHORTEST, min(drawn, _LONGEST, wanted / size))
             limit = runtime * rng.uniform(1, _MOST_OVERSTATED)
             preemptible = bool(kind.nodes) and rng.random() < _PREEMPTIBLE_SHARE
-            jobs.append(Job(rng.uniform(0, seconds), size, runtime, limit, preemptible))
+            jobs.append(TraceJob(rng.uniform(0, seconds), size, runtime, limit, preemptible))
             wanted -= size * runtime
     return sorted(jobs, key=lambda job: job.submit)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from slurm_nvl.model.events import Event
 
 
-class Stay(NamedTuple):
+class SliceStay(NamedTuple):
     """One slice's time in one rack."""
 
     rack: str
@@ -23,7 +23,7 @@ class Stay(NamedTuple):
     faults: int
 
 
-class Recovery(NamedTuple):
+class RecordedRecovery(NamedTuple):
     time: float
     job: int
     rung: str  # swap, move or requeue
@@ -36,8 +36,8 @@ class Recovery(NamedTuple):
 
 @dataclass
 class RunRecord:
-    stays: list[Stay] = field(default_factory=list)
-    recoveries: list[Recovery] = field(default_factory=list)
+    stays: list[SliceStay] = field(default_factory=list)
+    recoveries: list[RecordedRecovery] = field(default_factory=list)
     active_seconds: float = 0.0  # node-seconds, like the next
     spare_seconds: float = 0.0
 
@@ -123,7 +123,7 @@ class _Reader:
     def _leave(self, index: int) -> None:
         held = self._slices.pop(index)
         if held.node_seconds:
-            self.record.stays.append(Stay(held.rack, held.most, held.node_seconds, held.faults))
+            self.record.stays.append(SliceStay(held.rack, held.most, held.node_seconds, held.faults))
 
     def _holder(self, node: str) -> _Holding:
         for held in self._slices.values():
@@ -148,7 +148,9 @@ class _Reader:
             node, cause = fault["node"], str(fault.get("cause", ""))
             stop = self._faults[0].time
             self.record.recoveries.append(
-                Recovery(event.time, event.job, rung or event.kind, node, cause, self._job_nodes, stop)
+                RecordedRecovery(
+                    event.time, event.job, rung or event.kind, node, cause, self._job_nodes, stop
+                )
             )
 
     def _resumed(self, seconds: float) -> None:

@@ -39,7 +39,7 @@ class CapacitySettings:
 
 
 @dataclass(frozen=True)
-class Site:
+class SiteModel:
     racks: int = DEFAULT_RACKS
     rack_size: int = NVL72_NODES
     unavailability: float = DEFAULT_UNAVAILABILITY

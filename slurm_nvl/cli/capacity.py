@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from slurm_nvl.capacity.advice import Question, advise
+from slurm_nvl.capacity.advice import AdviceRequest, advise
 from slurm_nvl.capacity.inputs import values
-from slurm_nvl.capacity.inputs.evidence import Request, gather
+from slurm_nvl.capacity.inputs.evidence import SiteOptions, gather
 from slurm_nvl.capacity.page import of_advice
-from slurm_nvl.capacity.page.document import Note, Section, Table, printable
+from slurm_nvl.capacity.page.document import Footnote, Section, Table, printable
 from slurm_nvl.capacity.site import MAX_DAYS, MAX_FLEET, MAX_RACK_SIZE, MAX_RACKS
 from slurm_nvl.cli.output import console, json_option, print_json, save
 from slurm_nvl.model.durations import MINUTE
@@ -79,10 +79,10 @@ def site_options(command: Command) -> Command:
     return command
 
 
-def take_request(options: dict[str, Any], days: float | None = None) -> Request:
+def take_request(options: dict[str, Any], days: float | None = None) -> SiteOptions:
     """Remove the site's options from `options`."""
-    names = [field.name for field in dataclasses.fields(Request) if field.name != "days"]
-    return Request(**{name: options.pop(name) for name in names}, days=days)
+    names = [field.name for field in dataclasses.fields(SiteOptions) if field.name != "days"]
+    return SiteOptions(**{name: options.pop(name) for name in names}, days=days)
 
 
 def show(sections: Iterable[Section]) -> None:
@@ -93,7 +93,7 @@ def show(sections: Iterable[Section]) -> None:
         for part in section.parts:
             if isinstance(part, Table):
                 out.print(_drawn(part, out.width))
-            elif isinstance(part, Note):
+            elif isinstance(part, Footnote):
                 out.print(printable(part.text), style="dim")
             elif isinstance(part, str):
                 out.print(printable(part))
@@ -128,7 +128,7 @@ def _drawn(table: Table, width: int) -> RenderableType:
 @json_option
 def capacity(days: float | None, svg: str | None, as_json: bool, **options: Any) -> None:
     """Say which slice size and how many spares suit a site."""
-    advice = advise(gather(CommandClient(), take_request(options, days)), Question(**options))
+    advice = advise(gather(CommandClient(), take_request(options, days)), AdviceRequest(**options))
     if svg:
         from slurm_nvl.capacity.page.plots import usable_nodes
         from slurm_nvl.capacity.page.svg import standalone

@@ -55,7 +55,7 @@ def test_node_events_give_the_failures_live_and_from_saved_output(cluster, workd
     racks = [Rack(name, tuple(nodes)) for name, nodes in cluster.racks.items()]
     for form in ([], ["--parsable2"], ["--parsable", "format=NodeName,Start,Duration,State,Reason"]):
         saved = cluster.write(workdir / "events.txt", cluster.run([*events, *form]).stdout)
-        history = outages.from_file(str(saved), outages.Scope(racks=racks, ignore=["planned"]))
+        history = outages.from_file(str(saved), outages.OutageScope(racks=racks, ignore=["planned"]))
         found = {outage.node: outage for outage in history.outages if outage.start >= began}
         assert sorted(found) == ["r1n01", "r2n03"], saved.read_text()
         assert found["r1n01"].end == pytest.approx(repaired, abs=2)

@@ -9,7 +9,7 @@ from collections import Counter
 from lab import wait_for
 
 from slurm_nvl.capacity.faults import FaultHistory, Outage
-from slurm_nvl.capacity.jobs import Job
+from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.capacity.sim.policies import Policy, Rules
 from slurm_nvl.capacity.sim.replay import Replay
 from slurm_nvl.capacity.site import CapacitySettings
@@ -111,7 +111,7 @@ def test_the_simulator_does_what_the_cluster_did(cluster, workdir):
     wait_for(lambda: real.events()[-1].kind == "end", "the run's log to end")
 
     worked = {name: ended[name] - real.began(name)[0] for name in PLAIN_JOBS} | {"run": 3600}
-    jobs = [Job(real.submitted[name], SIZES[name], worked[name], 3600, name=name) for name in SIZES]
+    jobs = [TraceJob(real.submitted[name], SIZES[name], worked[name], 3600, name=name) for name in SIZES]
     simulated = Simulated(jobs, FaultHistory("the lab", tuple(real.outages), 0, real.now(), 24))
 
     details = {event.kind: event.details for event in real.events()}

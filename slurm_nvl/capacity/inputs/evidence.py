@@ -10,7 +10,7 @@ from slurm_nvl.capacity import estimate
 from slurm_nvl.capacity.estimate import Measured
 from slurm_nvl.capacity.faults import FaultHistory
 from slurm_nvl.capacity.inputs import logs, outages
-from slurm_nvl.capacity.site import DEFAULT_RACKS, Site, reliability
+from slurm_nvl.capacity.site import DEFAULT_RACKS, SiteModel, reliability
 from slurm_nvl.errors import UsageError
 from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.racks import NVL72_NODES, Rack
@@ -21,7 +21,7 @@ _MOST_UNAVAILABLE = 0.999
 
 
 @dataclass(frozen=True)
-class Request:
+class SiteOptions:
     """The options that describe a site. None is "not stated"."""
 
     racks: int | None = None
@@ -45,12 +45,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Evidence:
-    site: Site
+    site: SiteModel
     measured: Measured | None = None
     history: FaultHistory | None = None
 
 
-def gather(slurm: SlurmClient, request: Request) -> Evidence:
+def gather(slurm: SlurmClient, request: SiteOptions) -> Evidence:
     racks = known_racks(slurm, request)
     if request.faults == LOGS or (request.logs and not request.faults):
         now = time.time()
@@ -66,20 +66,20 @@ def gather(slurm: SlurmClient, request: Request) -> Evidence:
     return Evidence(site_of(request, racks, measured), measured, history)
 
 
-def known_racks(slurm: SlurmClient, request: Request) -> list[Rack]:
+def known_racks(slurm: SlurmClient, request: SiteOptions) -> list[Rack]:
     if request.topology and request.topology != SLURM:
         return outages.read_racks(request.topology)
     return outages.live_racks(slurm) if SLURM in (request.topology, request.faults) else []
 
 
-def read_history(slurm: SlurmClient, request: Request, racks: Sequence[Rack]) -> FaultHistory:
-    scope = outages.Scope(request.days, request.fleet, racks, request.ignore)
+def read_history(slurm: SlurmClient, request: SiteOptions, racks: Sequence[Rack]) -> FaultHistory:
+    scope = outages.OutageScope(request.days, request.fleet, racks, request.ignore)
     if request.faults and request.faults != SLURM:
         return outages.from_file(request.faults, scope)
     return outages.from_slurm(slurm, scope)
 
 
-def site_of(request: Request, racks: Sequence[Rack], measured: Measured | None = None) -> Site:
+def site_of(request: SiteOptions, racks: Sequence[Rack], measured: Measured | None = None) -> SiteModel:
     """A stated figure is a what-if: the measured failure rate holds for as long as it can."""
     share, interval, repair = request.unavailability, request.failure_interval, request.repair_time
     clustering = request.clustering
@@ -95,7 +95,7 @@ def site_of(request: Request, racks: Sequence[Rack], measured: Measured | None =
             clustering = measured.clustering.value
     sizes = [len(rack.nodes) for rack in racks]
     commonest = max(set(sizes), key=lambda size: (sizes.count(size), size), default=NVL72_NODES)
-    return Site(
+    return SiteModel(
         request.racks or len(racks) or DEFAULT_RACKS,
         request.rack_size or commonest,
         *reliability(share, interval, repair),

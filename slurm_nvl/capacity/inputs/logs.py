@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from slurm_nvl import event_log
-from slurm_nvl.capacity.runs import Recovery, RunRecord, Stay, digest
+from slurm_nvl.capacity.runs import RecordedRecovery, RunRecord, SliceStay, digest
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import LOG_NAME
 from slurm_nvl.model.runspec import RunSettings
@@ -27,11 +27,11 @@ class RunLogs:
     unreadable: int = 0
 
     @property
-    def stays(self) -> list[Stay]:
+    def stays(self) -> list[SliceStay]:
         return [stay for run in self.runs for stay in run.stays]
 
     @property
-    def recoveries(self) -> list[Recovery]:
+    def recoveries(self) -> list[RecordedRecovery]:
         return sorted((one for run in self.runs for one in run.recoveries), key=lambda one: one.time)
 
 

@@ -43,7 +43,7 @@ _RELATIVE = 10 * 365 * DAY  # smaller times count from the start of the trace, n
 
 
 @dataclass(frozen=True)
-class Scope:
+class OutageScope:
     """What a list of failures does not say of itself."""
 
     days: float | None = None  # how far back from its end it counts
@@ -70,7 +70,7 @@ def live_racks(slurm: SlurmClient) -> list[Rack]:
     raise NvlError("this cluster has no block topology, so its racks are unknown.\nSee `nvl doctor`.")
 
 
-def from_slurm(slurm: SlurmClient, scope: Scope) -> FaultHistory:
+def from_slurm(slurm: SlurmClient, scope: OutageScope) -> FaultHistory:
     racks = scope.racks or live_racks(slurm)
     now = time.time()
     since = max(now - (scope.days or DEFAULT_DAYS) * DAY, slurm.recorded_since() or 0.0)
@@ -79,7 +79,7 @@ def from_slurm(slurm: SlurmClient, scope: Scope) -> FaultHistory:
     return _in_racks(source, merge(outages), since, now, racks)
 
 
-def from_file(path: str, scope: Scope) -> FaultHistory:
+def from_file(path: str, scope: OutageScope) -> FaultHistory:
     text = read_text(path, table.MAX_BYTES)
     if re.match(r"\s*(\[\s*[{\]]|\{)", text):
         outages = list(_from_trace(text, path, scope))
@@ -116,14 +116,14 @@ def _in_racks(
     return FaultHistory(source, inside, start, end, len(rack_of), Counter(rack_of.values()), rack_of)
 
 
-def _ignored(row: table.Row, scope: Scope) -> bool:
+def _ignored(row: table.Row, scope: OutageScope) -> bool:
     reason = row.text("reason").lower()
     if _PLANNED.match(row.text("state")) or reason == _BOOKKEEPING:
         return True
     return any(word.lower() in reason for word in scope.ignore)
 
 
-def _from_rows(rows: Iterable[table.Row], scope: Scope) -> list[Outage]:
+def _from_rows(rows: Iterable[table.Row], scope: OutageScope) -> list[Outage]:
     outages = []
     for row in rows:
         node = row.text("node")
@@ -144,7 +144,7 @@ def _from_rows(rows: Iterable[table.Row], scope: Scope) -> list[Outage]:
     return outages
 
 
-def _from_trace(text: str, path: str, scope: Scope) -> Iterator[Outage]:
+def _from_trace(text: str, path: str, scope: OutageScope) -> Iterator[Outage]:
     """A list of fault_start and fault_end events, with times in days. One node's faults can nest."""
     try:
         records = [{key: str(value) for key, value in event.items()} for event in json.loads(text)]

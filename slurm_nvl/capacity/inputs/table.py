@@ -21,7 +21,7 @@ _THOUSANDS_OR_FRACTION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _SPREADSHEET_DATE = re.compile(r"4[4-9]\d{3}(?:[.,]\d+)?")  # days since 1900, for the years 2020 to 2036
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     position: int
     header: str
     unit: float | None  # from a header such as runtime_hours
@@ -32,7 +32,7 @@ class Row:
     source: str
     line: int
     cells: Sequence[str]
-    columns: Mapping[str, Column]
+    columns: Mapping[str, TableColumn]
     continental: bool = False  # divided by semicolons, as where the comma is the decimal mark
 
     def text(self, name: str) -> str:
@@ -62,7 +62,7 @@ class Row:
 
 
 def from_records(records: Iterable[Mapping[str, str]], source: str, names: Names) -> Iterator[Row]:
-    columns: dict[tuple[str, ...], dict[str, Column]] = {}
+    columns: dict[tuple[str, ...], dict[str, TableColumn]] = {}
     for line, record in enumerate(records, 1):
         headers = tuple(record)
         if headers not in columns:
@@ -98,13 +98,13 @@ def _refusing_day_numbers(rows: Iterator[Row], name: str) -> Iterator[Row]:
         )
 
 
-def _match(headers: Sequence[str], names: Names) -> dict[str, Column]:
-    found: dict[str, Column] = {}
+def _match(headers: Sequence[str], names: Names) -> dict[str, TableColumn]:
+    found: dict[str, TableColumn] = {}
     for position, header in enumerate(headers):
         words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower())
         unit = UNITS[words.pop()] if len(words) > 1 and words[-1] in UNITS else None
         key = "".join(words)
-        found.setdefault(key, Column(position, header.strip(), 60.0 if key == "timelimitraw" else unit))
+        found.setdefault(key, TableColumn(position, header.strip(), 60.0 if key == "timelimitraw" else unit))
     return {
         name: found[key]
         for name, keys in names.items()

@@ -1,6 +1,7 @@
 """Numbers, durations and times, as Slurm prints them and as people type them.
 
-Each parser raises ValueError with the kind of value that it wanted.
+Each parser raises ValueError with the kind of value that it wanted. Dates are not left to dateutil, which
+silently guesses the order of day and month, reads UTC+2 as UTC-2, and is ten times slower on a long trace.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from slurm_nvl.capacity.inputs import table, values
-from slurm_nvl.capacity.jobs import MAX_JOBS, Job
+from slurm_nvl.capacity.jobs import MAX_JOBS, TraceJob
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
@@ -30,21 +30,21 @@ _COLUMNS = {
 }
 
 
-def from_slurm(slurm: SlurmClient, days: float, racks: Sequence[Rack]) -> list[Job]:
+def from_slurm(slurm: SlurmClient, days: float, racks: Sequence[Rack]) -> list[TraceJob]:
     since = time.time() - days * DAY
     records = slurm.past_jobs(since, hostlist.compress_sorted(rack_of_node(racks)))
     source = f"sacct, for the last {days:g} days,"
     return _from_rows(table.from_records(records, source, _COLUMNS), source, since)
 
 
-def from_file(path: str) -> list[Job]:
+def from_file(path: str) -> list[TraceJob]:
     required = [["submit"], ["nodes"], ["runtime", "end"]]
     return _from_rows(table.from_text(read_text(path, table.MAX_BYTES), path, _COLUMNS, required), path)
 
 
-def _from_rows(rows: Iterable[table.Row], source: str, earliest: float = 0.0) -> list[Job]:
+def _from_rows(rows: Iterable[table.Row], source: str, earliest: float = 0.0) -> list[TraceJob]:
     """One job for each id: components are added up, and so are the starts of a requeued job."""
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, TraceJob] = {}
     sizes: dict[str, dict[str, int]] = {}
     active: dict[str, int] = {}  # for an nvl job: its nodes without the spares
     for row in rows:
@@ -78,7 +78,7 @@ def _from_rows(rows: Iterable[table.Row], source: str, earliest: float = 0.0) ->
     return sorted(shifted, key=lambda job: job.submit)
 
 
-def _job(row: table.Row, tag: JobTag) -> Job | None:
+def _job(row: table.Row, tag: JobTag) -> TraceJob | None:
     """None for one that never ran."""
     if "runtime" in row.columns:
         runtime = row.duration("runtime")
@@ -90,7 +90,7 @@ def _job(row: table.Row, tag: JobTag) -> Job | None:
         raise row.error("the job ends before it starts.")
     if not runtime or not (nodes := row.parse("nodes", values.count)):
         return None
-    return Job(
+    return TraceJob(
         row.moment("submit"),
         tag.slices * tag.size or nodes,
         runtime,

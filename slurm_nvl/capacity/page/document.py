@@ -19,7 +19,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Note:
+class Footnote:
     """Small print."""
 
     text: str
@@ -31,7 +31,7 @@ class Figure:
     caption: str
 
 
-Part = str | Note | Table | Figure
+Part = str | Footnote | Table | Figure
 
 
 @dataclass(frozen=True)

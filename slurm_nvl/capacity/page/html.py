@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, tostring
 
 from slurm_nvl import __version__
-from slurm_nvl.capacity.page.document import Figure, Note, Part, Section, Table
+from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table
 from slurm_nvl.capacity.page.svg import add
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -54,7 +54,7 @@ def _add_part(box: Element, part: Part) -> None:
             figure = add(box, "figure")
             figure.append(part.svg)
             add(figure, "figcaption", part.caption)
-        case Note():
+        case Footnote():
             add(box, "p", part.text, class_="note")
         case _:
             add(box, "p", part)

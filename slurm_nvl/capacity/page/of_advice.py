@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from slurm_nvl.capacity.advice import Advice, JobOdds, SizeRow
 from slurm_nvl.capacity.estimate import Estimate, Measured
-from slurm_nvl.capacity.page.document import Figure, Note, Part, Section, Table
+from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table
 from slurm_nvl.capacity.site import DEFAULT_UNAVAILABILITY
 from slurm_nvl.capacity.units import chance, compact
 from slurm_nvl.model.durations import DAY, HOUR, spoken
@@ -36,7 +36,9 @@ def _measured(measured: Measured) -> Section:
     parts: list[Part] = [f"{seen}, from {measured.source}.", Table(["", "estimate", "95% interval"], rows)]
     if not measured.unavailability:
         parts.append(
-            Note(f"Without --repair-time or --unavailability, {DEFAULT_UNAVAILABILITY:.0%} is assumed below.")
+            Footnote(
+                f"Without --repair-time or --unavailability, {DEFAULT_UNAVAILABILITY:.0%} is assumed below."
+            )
         )
     return Section("Measured failures", parts)
 
@@ -74,7 +76,7 @@ def _sizes(advice: Advice) -> list[Part]:
     shown = {header: cell for header, cell in columns.items() if cell(advice.sizes[0])}
     rows = [[cell(row) for cell in shown.values()] for row in advice.sizes]
     marked = [row.size for row in advice.sizes].index(advice.recommended)
-    return [Table(list(shown), rows, 0, marked), _winners(advice), Note(_assumption(advice))]
+    return [Table(list(shown), rows, 0, marked), _winners(advice), Footnote(_assumption(advice))]
 
 
 def _nodes(count: float | None) -> str:
@@ -121,7 +123,7 @@ def _job(job: JobOdds) -> Section:
             f"Its chance to start on an idle cluster is {chance(job.chance_to_start)}. "
             f"It can expect {compact(job.expected_failures)} failures.",
             Table(headers, rows, 0),
-            Note(
+            Footnote(
                 "It runs out when a slice loses more nodes than it has spares, and then moves or is requeued."
             ),
         ],

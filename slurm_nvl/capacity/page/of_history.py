@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from slurm_nvl.capacity.faults import FaultHistory, Outage
-from slurm_nvl.capacity.history import RUNGS, History
+from slurm_nvl.capacity.history import RUNGS, ClusterHistory
 from slurm_nvl.capacity.page import html, of_advice, plots, svg
-from slurm_nvl.capacity.page.document import Note, Part, Section, Table
+from slurm_nvl.capacity.page.document import Footnote, Part, Section, Table
 from slurm_nvl.capacity.units import compact
 from slurm_nvl.model.durations import HOUR, YEAR, spoken
 from slurm_nvl.model.words import counted
@@ -17,14 +17,14 @@ from slurm_nvl.model.words import counted
 _MOST_ROWS = 15
 
 
-def summary(history: History) -> Section:
+def summary(history: ClusterHistory) -> Section:
     parts: list[Part] = [*_spares(history), _defrag_total(history)]
     if not history.advice.evidence.measured:
         parts.append("No failure was on record, so usable nodes rest on assumed rates.")
-    return Section("Summary", [*parts, *map(Note, history.gaps)])
+    return Section("Summary", [*parts, *map(Footnote, history.gaps)])
 
 
-def page(history: History) -> str:
+def page(history: ClusterHistory) -> str:
     advice = history.advice
     site, faults = advice.evidence.site, advice.evidence.history
     period = f"from {_date(history.start)} to {_date(history.end)}"
@@ -45,13 +45,13 @@ def _date(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
-def _axis(history: History, moments: Iterable[float]) -> svg.Axis:
+def _axis(history: ClusterHistory, moments: Iterable[float]) -> svg.Axis:
     """A site that is new to nvl is not shown the empty months before."""
     span = max(60.0, 1.05 * (history.end - min(moments)))
     return svg.Axis.times(max(history.start, history.end - span), history.end, dated=True)
 
 
-def _spares(history: History) -> list[Part]:
+def _spares(history: ClusterHistory) -> list[Part]:
     if not history.logs.runs:
         return ["No nvl run was found. Root sees every user's; --logs names other places."]
     account, costs = history.spares, history.costs
@@ -75,7 +75,7 @@ def _spares(history: History) -> list[Part]:
     return parts
 
 
-def _defrag_total(history: History) -> str:
+def _defrag_total(history: ClusterHistory) -> str:
     evictions = history.evictions
     if not evictions:
         return "Defrag requeued no job."
@@ -104,7 +104,7 @@ def _racks(faults: FaultHistory, slice_size: int) -> list[Part]:
     return [*parts, Table(["longest out of service", "rack", "outages", "for"], rows, 2)] if rows else parts
 
 
-def _recoveries(history: History) -> list[Part]:
+def _recoveries(history: ClusterHistory) -> list[Part]:
     recoveries = history.logs.recoveries
     if not recoveries:
         return ["No run had to recover."]
@@ -130,7 +130,7 @@ def _recoveries(history: History) -> list[Part]:
     ]
 
 
-def _bill(history: History) -> list[Part]:
+def _bill(history: ClusterHistory) -> list[Part]:
     evictions = history.evictions
     if not evictions:
         return [_defrag_total(history)]

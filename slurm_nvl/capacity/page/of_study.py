@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.page import html, plots, svg
-from slurm_nvl.capacity.page.document import Figure, Note, Part, Section, Table
+from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table
 from slurm_nvl.capacity.sim.policies import Policy
 from slurm_nvl.capacity.sim.study import Spread, Study
 from slurm_nvl.capacity.units import compact
@@ -85,7 +85,7 @@ def _inputs(study: Study) -> Section:
         f"{costs.split_slowdown:g} times as long; a GPU-hour costs {costs.price_per_gpu_hour:g}."
     )
     lines = [f"Jobs are {inputs['jobs']}.", f"Faults are {inputs['faults']}."]
-    return Section("Inputs", [f"{_shape(study)}.", *lines, Note(assumed)])
+    return Section("Inputs", [f"{_shape(study)}.", *lines, Footnote(assumed)])
 
 
 def _results(study: Study) -> Section:
@@ -99,7 +99,7 @@ def _results(study: Study) -> Section:
     note = "Goodput is the share of all GPU-hours that did lasting work; the jobs' demand caps it."
     if len(study.seeds) > 1:
         note += " ± is half the range between the seeds."
-    parts: list[Part] = [Table(["", *(policy.title for policy in study.results)], rows), Note(note)]
+    parts: list[Part] = [Table(["", *(policy.title for policy in study.results)], rows), Footnote(note)]
     for policy, result in study.results.items():
         if too_large := round(result.spread("jobs_too_large").mean):
             parts.append(

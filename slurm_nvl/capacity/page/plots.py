@@ -11,7 +11,7 @@ from slurm_nvl.capacity.faults import FaultHistory, Outage, levels
 from slurm_nvl.capacity.page import svg
 from slurm_nvl.capacity.page.document import Figure
 from slurm_nvl.capacity.page.svg import Axis, Chart
-from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.capacity.units import compact
 from slurm_nvl.model.durations import spoken
 from slurm_nvl.model.words import counted
@@ -28,7 +28,7 @@ _LONGEST_LABEL = 22
 Series = tuple[str, str, Sequence[float]]  # label, colour, values
 
 
-def usable_nodes(site: Site, chosen: int) -> Figure:
+def usable_nodes(site: SiteModel, chosen: int) -> Figure:
     """Against unavailability, for each slice size, with the site's own point marked."""
     x = Axis.numbers(min(1.0, max(0.06, 2 * site.unavailability)), "nodes out of service", _percent)
     top = Axis.numbers(site.nodes, f"usable nodes of {site.nodes:,}", least_step=1)

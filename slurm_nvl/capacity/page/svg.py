@@ -1,4 +1,7 @@
-"""Axes and marks for SVG plots: as much of a plotting library as the pages need."""
+"""Axes and marks for SVG plots: as much of a plotting library as the pages need.
+
+matplotlib would add over 100 MB and a slow import to every node's install, and its SVG has no tooltips.
+"""
 
 from __future__ import annotations
 

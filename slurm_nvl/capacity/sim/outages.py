@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.faults import FaultHistory, Outage, merge
-from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.errors import NvlError, UsageError
 
 MAX_OUTAGES = 2_000_000
@@ -17,7 +17,7 @@ _WARM_UP = 8  # repair times before the start, so that it is already as unwell a
 _RARE = 1e-9
 
 
-def drawn(site: Site, seconds: float, rng: random.Random) -> FaultHistory:
+def drawn(site: SiteModel, seconds: float, rng: random.Random) -> FaultHistory:
     """Failures at a steady rate, with exponential repairs; in bursts within a rack if they cluster."""
     # A node can be drawn while it is out, which the longer outage that results makes up for.
     repair = -site.failure_interval * math.log1p(-site.unavailability)
@@ -37,7 +37,7 @@ def drawn(site: Site, seconds: float, rng: random.Random) -> FaultHistory:
 
 
 def replayed(
-    history: FaultHistory, site: Site, seconds: float, rng: random.Random, first_shift: float = 0.0
+    history: FaultHistory, site: SiteModel, seconds: float, rng: random.Random, first_shift: float = 0.0
 ) -> FaultHistory:
     """A real history on a cluster of any size, for any time.
 
@@ -64,7 +64,7 @@ def replayed(
 
 
 def _dealt(
-    history: FaultHistory, site: Site, shift: float, rng: random.Random
+    history: FaultHistory, site: SiteModel, shift: float, rng: random.Random
 ) -> Iterator[tuple[float, list[str]]]:
     """For each rack of the site: the seconds into the history at which it starts, and its nodes."""
     rack_size = site.rack_size
@@ -84,7 +84,7 @@ def _dealt(
         yield from ((start, nodes) for nodes in (known or dealt)[: site.racks - done])
 
 
-def _history(outages: list[Outage], site: Site, seconds: float) -> FaultHistory:
+def _history(outages: list[Outage], site: SiteModel, seconds: float) -> FaultHistory:
     """Nodes are named by their numbers."""
     racks = {f"rack {rack + 1}": site.rack_size for rack in range(site.racks)}
     rack_of = {str(node): f"rack {node // site.rack_size + 1}" for node in range(site.nodes)}

@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from slurm_nvl.capacity.faults import FaultHistory
-from slurm_nvl.capacity.jobs import Job
+from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.capacity.sim.defrag import Defragmenter
 from slurm_nvl.capacity.sim.floor import Floor, Placement
 from slurm_nvl.capacity.sim.policies import Policy, Rules, shape
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
 
 
 class Replay:
-    def __init__(self, policy: Policy, rules: Rules, jobs: Sequence[Job], faults: FaultHistory) -> None:
+    def __init__(self, policy: Policy, rules: Rules, jobs: Sequence[TraceJob], faults: FaultHistory) -> None:
         self.policy, self.rules, self.seconds = policy, rules, faults.end
         self.floor = Floor(rules.racks, rules.rack_size)
         self.scheduler = Scheduler(self.floor)
@@ -113,7 +113,7 @@ class Replay:
         if arrival := next(self._arrivals, None):
             self._at(arrival[1].submit, partial(self._arrive, *arrival))
 
-    def _arrive(self, order: int, job: Job) -> None:
+    def _arrive(self, order: int, job: TraceJob) -> None:
         form = self._shape(job.nodes)
         if self._whole.holds(form.plan):
             interval = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from slurm_nvl.capacity.jobs import Job
+from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.capacity.sim.policies import Shape
 from slurm_nvl.model.slices import SlicePlan
 
@@ -19,7 +19,7 @@ class Slice:
 
 
 class Run:
-    def __init__(self, order: int, job: Job, shape: Shape, checkpoint_interval: float) -> None:
+    def __init__(self, order: int, job: TraceJob, shape: Shape, checkpoint_interval: float) -> None:
         scale = job.nodes / shape.plan.nodes
         self.order = order  # its place in the queue, which a requeue keeps
         self.job = job

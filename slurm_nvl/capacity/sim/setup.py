@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.capacity.inputs import evidence, workload
-from slurm_nvl.capacity.inputs.evidence import Request
+from slurm_nvl.capacity.inputs.evidence import SiteOptions
 from slurm_nvl.capacity.sim.policies import Rules
 from slurm_nvl.capacity.sim.study import Scenario
-from slurm_nvl.capacity.site import MAX_DAYS, CapacitySettings, Site
+from slurm_nvl.capacity.site import MAX_DAYS, CapacitySettings, SiteModel
 from slurm_nvl.errors import UsageError
 from slurm_nvl.model.durations import DAY
 from slurm_nvl.model.runspec import RunSettings
@@ -35,7 +35,7 @@ class Choices:
     checkpoint_interval: float | None = None
 
 
-def scenario(slurm: SlurmClient, request: Request, choices: Choices) -> Scenario:
+def scenario(slurm: SlurmClient, request: SiteOptions, choices: Choices) -> Scenario:
     if choices.jobs and (choices.mix or choices.load):
         raise UsageError(
             "--mix and --load shape synthetic jobs, and --jobs gives real ones.\nUse one or the other."
@@ -69,7 +69,7 @@ def scenario(slurm: SlurmClient, request: Request, choices: Choices) -> Scenario
     return Scenario(found.site, rules, seconds, mix, load, jobs, source, found.history)
 
 
-def _rules(site: Site, choices: Choices) -> Rules:
+def _rules(site: SiteModel, choices: Choices) -> Rules:
     costs = load_section("capacity", CapacitySettings)
     if choices.price is not None:
         costs = replace(costs, price_per_gpu_hour=choices.price)

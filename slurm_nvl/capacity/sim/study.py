@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from slurm_nvl.capacity.faults import FaultHistory
-from slurm_nvl.capacity.jobs import Job, synthetic_jobs
+from slurm_nvl.capacity.jobs import TraceJob, synthetic_jobs
 from slurm_nvl.capacity.sim import outages
 from slurm_nvl.capacity.sim.policies import Policy, Rules
 from slurm_nvl.capacity.sim.replay import Incident, Replay, Sample
 from slurm_nvl.capacity.sim.run import Run
-from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.model.durations import DAY, HOUR, MINUTE, spoken
 from slurm_nvl.model.words import counted
 
@@ -24,16 +24,16 @@ Scores = dict[str, float]
 
 @dataclass(frozen=True)
 class Scenario:
-    site: Site
+    site: SiteModel
     rules: Rules
     seconds: float
     mix: str = "mixed"
     load: float = 0.8
-    jobs: Sequence[Job] = ()  # real ones, in the place of the mix
+    jobs: Sequence[TraceJob] = ()  # real ones, in the place of the mix
     jobs_source: str = ""
     history: FaultHistory | None = None  # real faults, in the place of the site's rates
 
-    def draw(self, seed: int) -> tuple[Sequence[Job], FaultHistory]:
+    def draw(self, seed: int) -> tuple[Sequence[TraceJob], FaultHistory]:
         """Jobs and faults have separate streams, so that changing one leaves the other as it was."""
         site, seconds = self.site, self.seconds
         for_jobs, for_faults = random.Random(f"jobs {seed}"), random.Random(f"faults {seed}")
@@ -90,7 +90,7 @@ class Study:
     scenario: Scenario
     seeds: Sequence[int]
     results: dict[Policy, Result]
-    jobs: Sequence[Job]  # these two are the first seed's
+    jobs: Sequence[TraceJob]  # these two are the first seed's
     faults: FaultHistory
 
     def change(self, key: str, policy: Policy, baseline: Policy) -> Spread:

@@ -4,9 +4,9 @@ import pytest
 
 from slurm_nvl.capacity import estimate
 from slurm_nvl.capacity.faults import FaultHistory, Outage, merge
-from slurm_nvl.capacity.runs import Stay
+from slurm_nvl.capacity.runs import SliceStay
 from slurm_nvl.capacity.sim.outages import drawn
-from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.model.durations import DAY
 
 
@@ -27,7 +27,7 @@ def test_outages_that_cross_the_edges_add_time_but_no_event():
 
 @pytest.mark.parametrize("clustering", [0, 0.2])
 def test_the_intervals_hold_the_truth_and_are_not_idly_wide(clustering):
-    site = Site(24, 6, 0.05, 100 * DAY, clustering)
+    site = SiteModel(24, 6, 0.05, 100 * DAY, clustering)
     results = [estimate.from_history(drawn(site, 200 * DAY, random.Random(seed))) for seed in range(20)]
     for name in ("failure_interval", "repair_time", "unavailability", "clustering"):
         found = [getattr(measured, name) for measured in results]
@@ -47,7 +47,9 @@ def test_observed_odds_keep_real_racks_and_average_over_unknown_ones():
 
 def test_logs_give_a_rate_and_clustering_but_no_repair_time():
     def measure(faults):
-        return estimate.from_stays([Stay(f"r{n}", 18, 1000, count) for n, count in enumerate(faults)], "logs")
+        return estimate.from_stays(
+            [SliceStay(f"r{n}", 18, 1000, count) for n, count in enumerate(faults)], "logs"
+        )
 
     even, bursts = measure([1] * 12), measure([6, 6] + [0] * 10)
     assert even.failure_interval.value == bursts.failure_interval.value == 1000

@@ -5,11 +5,11 @@ import pytest
 
 from slurm_nvl.capacity.faults import Outage
 from slurm_nvl.capacity.inputs import outages, values, workload
-from slurm_nvl.capacity.jobs import Job
+from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import Rack
 
-FLEET = outages.Scope(fleet=10)
+FLEET = outages.OutageScope(fleet=10)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_moments(text):
     ],
 )
 def test_a_table_of_jobs_however_it_was_saved(save, text, encoding):
-    assert workload.from_file(save(text, encoding=encoding)) == [Job(0, 16, 5400), Job(1800, 2, 60)]
+    assert workload.from_file(save(text, encoding=encoding)) == [TraceJob(0, 16, 5400), TraceJob(1800, 2, 60)]
 
 
 def test_sacct_rows_become_one_job_each(save):
@@ -65,9 +65,9 @@ def test_sacct_rows_become_one_job_each(save):
 12+1|2025-01-01T00:03:00|00:01:00|2K|01:00:00|
 """
     assert workload.from_file(save(saved)) == [
-        Job(0, 3, 900, 3600, name="7"),
-        Job(60, 32, 3600, 0, True, 600, "8"),
-        Job(180, 2050, 60, 3600, name="12"),
+        TraceJob(0, 3, 900, 3600, name="7"),
+        TraceJob(60, 32, 3600, 0, True, 600, "8"),
+        TraceJob(180, 2050, 60, 3600, name="12"),
     ]
 
 
@@ -102,7 +102,7 @@ lab|n4|100|400|IDLE~|Powered down|
 lab|n4|50|50|IDLE|node-update|slurm(64030)
 lab|login|100|120|DOWN|disk|root(0)
 """
-    scope = outages.Scope(racks=[Rack("r1", ("n1", "n2", "n3", "n4"))], ignore=["firmware"])
+    scope = outages.OutageScope(racks=[Rack("r1", ("n1", "n2", "n3", "n4"))], ignore=["firmware"])
     history = outages.from_file(save(saved), scope)
     assert history.outages == (Outage("n1", 100, 300), Outage("n2", 150, math.inf))
     assert (history.fleet, history.racks) == (4, {"r1": 4})
@@ -120,11 +120,11 @@ def test_a_trace_whose_faults_nest_or_never_end(save):
 @pytest.mark.parametrize(
     ("text", "scope", "message"),
     [
-        ("node,start,end\na,1,2\n", outages.Scope(), "--fleet=N or --topology"),
-        ("node,start,end\na,1,2\nb,1,2\n", outages.Scope(fleet=1), "2 or more"),
+        ("node,start,end\na,1,2\n", outages.OutageScope(), "--fleet=N or --topology"),
+        ("node,start,end\na,1,2\nb,1,2\n", outages.OutageScope(fleet=1), "2 or more"),
         (
             "node,start,end\na,1,2\n",
-            outages.Scope(racks=[Rack("r", ("b",))]),
+            outages.OutageScope(racks=[Rack("r", ("b",))]),
             "no node of .* is in the topology",
         ),
         ("node,start,end\na,2,1\n", FLEET, "line 2: the outage ends before it starts"),
@@ -143,5 +143,5 @@ def test_bad_faults_are_refused_with_the_cause(save, text, scope, message):
 @pytest.mark.parametrize(("days", "span", "count"), [(None, 10, 2), (3, 3, 1), (365, 10, 2)])
 def test_days_shorten_a_file_but_never_stretch_it(save, days, span, count):
     path = save("node,start_days,end_days\na,0,1\nb,8,10\n")
-    history = outages.from_file(path, outages.Scope(days, fleet=10))
+    history = outages.from_file(path, outages.OutageScope(days, fleet=10))
     assert (history.span, len(history.outages)) == (span * 86400, count)

@@ -6,13 +6,13 @@ import pytest
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.faults import FaultHistory, Outage
 from slurm_nvl.capacity.inputs import outages
-from slurm_nvl.capacity.jobs import MIXES, Job, synthetic_jobs
+from slurm_nvl.capacity.jobs import MIXES, TraceJob, synthetic_jobs
 from slurm_nvl.capacity.sim import replay as replay_module
 from slurm_nvl.capacity.sim.outages import drawn, replayed
 from slurm_nvl.capacity.sim.policies import Policy, Rules
 from slurm_nvl.capacity.sim.replay import Replay
 from slurm_nvl.capacity.sim.study import Scenario, run_study, score
-from slurm_nvl.capacity.site import Site
+from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.model.durations import DAY, HOUR
 from slurm_nvl.policy.recovery.ladder import Rung
 
@@ -38,7 +38,7 @@ def kinds(replay):
     ],
 )
 def test_what_one_fault_costs(policy, hot, kind, delay):
-    replay = play(policy, [Job(0, 4, 10_000)], [(FIRST, 2000)], replace(RULES, hot=hot))
+    replay = play(policy, [TraceJob(0, 4, 10_000)], [(FIRST, 2000)], replace(RULES, hot=hot))
     assert kinds(replay) == [kind]
     assert replay.runs[0].finished_at == 10_000 + delay
     assert replay.runs[0].useful == 4 * 10_000
@@ -46,41 +46,43 @@ def test_what_one_fault_costs(policy, hot, kind, delay):
 
 def test_a_slice_swaps_until_its_spares_are_gone_and_then_moves():
     faults = [(FIRST + n, 1000 * (n + 1)) for n in range(3)]
-    assert kinds(play(Policy.SPARES, [Job(0, 4, 10_000)], faults)) == ["swap", "swap", "move"]
+    assert kinds(play(Policy.SPARES, [TraceJob(0, 4, 10_000)], faults)) == ["swap", "swap", "move"]
 
 
 def test_with_no_rack_to_move_to_the_job_is_requeued():
-    replay = play(Policy.SPARES, [Job(0, 4, 9000), Job(0, 4, 9000)], [(FIRST + n, 1000) for n in range(3)])
+    replay = play(
+        Policy.SPARES, [TraceJob(0, 4, 9000), TraceJob(0, 4, 9000)], [(FIRST + n, 1000) for n in range(3)]
+    )
     assert [(one.time, one.kind) for one in replay.incidents] == [(1300, "requeue")]
 
 
 def test_the_products_ladder_decides(monkeypatch):
     monkeypatch.setattr(replay_module, "choose_rung", lambda **_: Rung.REQUEUE)
-    assert kinds(play(Policy.SPARES, [Job(0, 4, 10_000)], [(FIRST, 2000)])) == ["requeue"]
+    assert kinds(play(Policy.SPARES, [TraceJob(0, 4, 10_000)], [(FIRST, 2000)])) == ["requeue"]
 
 
 def test_a_failed_spare_interrupts_nothing():
-    replay = play(Policy.SPARES, [Job(0, 4, 10_000)], [(FIRST + 5, 2000)])
+    replay = play(Policy.SPARES, [TraceJob(0, 4, 10_000)], [(FIRST + 5, 2000)])
     assert (kinds(replay), replay.runs[0].spare) == ([], 10_000 + 2000)
 
 
 @pytest.mark.parametrize(("policy", "start"), [(Policy.SPARES, 0), (Policy.RACKS, 500)])
 def test_spares_are_no_condition_for_starting_but_a_whole_rack_is(policy, start):
-    assert play(policy, [Job(0, 4, 100)], [(0, 0, 500), (6, 0, 500)]).runs[0].started_at == start
+    assert play(policy, [TraceJob(0, 4, 100)], [(0, 0, 500), (6, 0, 500)]).runs[0].started_at == start
 
 
 @pytest.mark.parametrize(("policy", "wait"), [(Policy.SEGMENTS, 0), (Policy.SPARES, 1000)])
 def test_spares_keep_small_jobs_waiting(policy, wait):
-    assert play(policy, [Job(0, 8, 1000), Job(0, 2, 50)]).runs[1].waited == wait
+    assert play(policy, [TraceJob(0, 8, 1000), TraceJob(0, 2, 50)]).runs[1].waited == wait
 
 
 def test_backfill_lets_a_job_ahead_only_if_it_delays_nobody():
-    jobs = [Job(0, 6, 1000), Job(1, 12, 100), Job(2, 1, 5000), Job(3, 1, 500)]
+    jobs = [TraceJob(0, 6, 1000), TraceJob(1, 12, 100), TraceJob(2, 1, 5000), TraceJob(3, 1, 500)]
     assert [run.started_at for run in play(Policy.RACKS, jobs).runs] == [0, 1000, 1100, 3]
 
 
 def test_a_slice_that_spans_racks_runs_slower():
-    replay = play(Policy.ANYWHERE, [Job(0, 4, 1000), Job(0, 4, 1000)])
+    replay = play(Policy.ANYWHERE, [TraceJob(0, 4, 1000), TraceJob(0, 4, 1000)])
     assert [run.finished_at for run in replay.runs] == [1000, 1300]
 
 
@@ -93,21 +95,21 @@ def test_a_slice_that_spans_racks_runs_slower():
     ],
 )
 def test_defrag_requeues_a_preemptible_job_to_free_a_rack(policy, preemptible, start, bill):
-    scattered = [Job(0, 3, 50_000), Job(0, 3, 100), Job(0, 3, 50_000, preemptible=preemptible)]
-    replay = play(policy, [*scattered, Job(2000, 4, 1000)])
+    scattered = [TraceJob(0, 3, 50_000), TraceJob(0, 3, 100), TraceJob(0, 3, 50_000, preemptible=preemptible)]
+    replay = play(policy, [*scattered, TraceJob(2000, 4, 1000)])
     assert replay.runs[3].started_at == start
     assert score(replay)["eviction_gpu_hours"] == pytest.approx(bill / HOUR)
     assert all(run.finished_at < DAY for run in replay.runs)
 
 
 def test_a_job_too_large_for_the_cluster_holds_up_nobody():
-    scores = score(play(Policy.SPARES, [Job(0, 400, 100), Job(1, 1, 100)]))
+    scores = score(play(Policy.SPARES, [TraceJob(0, 400, 100), TraceJob(1, 1, 100)]))
     assert (scores["jobs_too_large"], scores["jobs_finished"]) == (1, 1)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_gpu_hour_is_accounted_for_and_finished_work_is_the_work_asked_for(seed):
-    site = Site(8, 6, 0.08, 4 * DAY, clustering=0.1 * (seed % 2))
+    site = SiteModel(8, 6, 0.08, 4 * DAY, clustering=0.1 * (seed % 2))
     rules = Rules(8, 6, 4, hot=seed == 1, anchored=seed == 2, max_recoveries=3)
     jobs, faults = Scenario(site, rules, 6 * DAY, MIXES[seed % 3], load=0.9).draw(seed)
     for policy in Policy:
@@ -122,7 +124,7 @@ def test_every_gpu_hour_is_accounted_for_and_finished_work_is_the_work_asked_for
 
 
 def test_a_seed_gives_the_same_result_and_another_does_not():
-    scenario = Scenario(Site(4), Rules(4, 18), 3 * DAY)
+    scenario = Scenario(SiteModel(4), Rules(4, 18), 3 * DAY)
     scores = run_study(scenario, [Policy.SPARES], [1, 2, 1]).results[Policy.SPARES].scores
     assert scores[0] == scores[2] != scores[1]
 
@@ -141,7 +143,7 @@ def usable_nodes(policy, faults):
 
 @pytest.mark.parametrize("clustering", [0, 0.1])
 def test_the_simulator_agrees_with_the_model_on_usable_nodes(clustering):
-    site = Site(clustering=clustering)
+    site = SiteModel(clustering=clustering)
     faults = drawn(site, 700 * DAY, random.Random(1))
     for policy, size in ((Policy.SPARES, 16), (Policy.RACKS, 18)):
         expected = 128 * model.usable_per_rack(site.odds(), size)
@@ -152,7 +154,7 @@ def test_the_simulator_agrees_with_the_model_on_running_out_of_spares():
     rng, slices, days = random.Random(1), 1500, 30
     lifetimes = [(node, rng.expovariate(1 / (100 * DAY))) for node in range(6 * slices)]
     rules = Rules(slices, 6, 4, move_wait_seconds=0)
-    replay = play(Policy.SPARES, [Job(0, 4, 2 * days * DAY)] * slices, lifetimes, rules, days * DAY)
+    replay = play(Policy.SPARES, [TraceJob(0, 4, 2 * days * DAY)] * slices, lifetimes, rules, days * DAY)
     ran_out = len({one.job for one in replay.incidents if one.kind == "requeue"}) / slices
     assert ran_out == pytest.approx(model.chance_to_run_out([0, 0, 1], 1, 4, days / 100), abs=0.025)
 
@@ -162,16 +164,18 @@ def test_a_history_keeps_its_racks_and_is_repeated_to_fill_the_replay():
     history = FaultHistory(
         "test", (Outage("c", 110, 120), Outage("d", 110, 130)), 100, 200, 4, {"r1": 2, "r2": 2}, rack_of
     )
-    laid = replayed(history, Site(2, 2), 200, random.Random(1)).outages
+    laid = replayed(history, SiteModel(2, 2), 200, random.Random(1)).outages
     assert laid == (Outage("2", 10, 20), Outage("3", 10, 30), Outage("2", 110, 120), Outage("3", 110, 130))
-    larger = replayed(history, Site(6, 2), 100, random.Random(1))
+    larger = replayed(history, SiteModel(6, 2), 100, random.Random(1))
     assert sum(map(larger.downtime, larger.outages)) == pytest.approx(3 * 30)
 
 
 def test_the_real_trace_gives_slices_about_28_percent_more(shared_data):
-    history = outages.from_file(str(shared_data / "traces/infinitehbd-faults.json"), outages.Scope(fleet=400))
+    history = outages.from_file(
+        str(shared_data / "traces/infinitehbd-faults.json"), outages.OutageScope(fleet=400)
+    )
     assert len({outage.node for outage in history.outages}) == 231
-    replays = [replayed(history, Site(22), history.span, random.Random(seed)) for seed in range(6)]
+    replays = [replayed(history, SiteModel(22), history.span, random.Random(seed)) for seed in range(6)]
     slices, racks = (
         sum(usable_nodes(policy, one) for one in replays) for policy in (Policy.SPARES, Policy.RACKS)
     )
@@ -181,5 +185,5 @@ def test_the_real_trace_gives_slices_about_28_percent_more(shared_data):
 def test_a_short_replay_of_a_large_cluster_sees_every_part_of_a_history():
     history = FaultHistory("test", (Outage("a", 0, 25),), 0, 100, 2)
     for shift in (0, 10, 60, 99):
-        laid = replayed(history, Site(4, 2), 25, random.Random(1), shift)
+        laid = replayed(history, SiteModel(4, 2), 25, random.Random(1), shift)
         assert sum(map(laid.downtime, laid.outages)) == pytest.approx(25)
