@@ -13,7 +13,7 @@ from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import generate, readers
 from slurm_nvl.topology.findings import Finding
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.slurm_file import Form
 
 __all__ = [
@@ -44,7 +44,7 @@ def generate_topology(
 ) -> Topology:
     """What `nvl topology generate` makes of these files. It reads no slurm.conf, and writes nothing."""
     sources = readers.read_inventories([os.fspath(path) for path in inventories])
-    made = generate.generate(sources, Site(Release.parse(slurm_version), rack_size=rack_size), form)
+    made = generate.generate(sources, TargetSlurm(Release.parse(slurm_version), rack_size=rack_size), form)
     blocks = (block for block in made.layout.topology.blocks if block.nodes)
     racks = (Rack(block.name, tuple(block.nodes), made.layout.groups.get(block.name)) for block in blocks)
     return Topology(made.text, tuple(racks), tuple(made.findings))

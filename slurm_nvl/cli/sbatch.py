@@ -18,9 +18,9 @@ from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.programs import become, find_sbatch
 from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.submit.options import Options
-from slurm_nvl.submit.request import parse_command_line, read_request
-from slurm_nvl.submit.site import TargetCluster
+from slurm_nvl.submit.sbatch_call import parse_command_line, read_call
 from slurm_nvl.submit.submission import Submission, prepare, prepare_or_pass_on
+from slurm_nvl.submit.target_cluster import TargetCluster
 
 HELP = """\
 Usage: nvl sbatch [OPTIONS] SCRIPT [ARGUMENTS]
@@ -59,18 +59,18 @@ def submit(argv: list[str], in_a_run: bool = False) -> int:
     if typed.last_of("version", "usage", "autocomplete"):
         become(find_sbatch(environ), ["sbatch", *command_line.components[0]], environ, None)
 
-    request = read_request(command_line, environ)
-    options = request.options
+    call = read_call(command_line, environ)
+    options = call.options
     dry_run = "dry-run" in options
     if "json" in options and not dry_run:
         raise UsageError("--json goes with --dry-run.\nFor the bare job id, use --parsable.")
     clusters = options.get("clusters") or environ.get("SLURM_CLUSTERS", "")
-    site = TargetCluster(slurm, SYSTEM_CLOCK, options.get("partition"), clusters, may_assume=dry_run)
+    cluster = TargetCluster(slurm, SYSTEM_CLOCK, options.get("partition"), clusters, may_assume=dry_run)
     settings = load_section("submit", SubmitSettings), load_section("run", RunSettings)
-    submission = (prepare_or_pass_on if in_a_run else prepare)(request, site, *settings)
+    submission = (prepare_or_pass_on if in_a_run else prepare)(call, cluster, *settings)
 
     if dry_run:
-        assumption = f"Slurm cannot be asked, so racks of {NVL72_NODES} nodes are assumed." * site.assumed
+        assumption = f"Slurm cannot be asked, so racks of {NVL72_NODES} nodes are assumed." * cluster.assumed
         _say(f"{submission.note} {assumption}".strip())
         _show(submission, as_json="json" in options)
     else:

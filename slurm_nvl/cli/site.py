@@ -13,7 +13,7 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.words import counted
 
 if TYPE_CHECKING:
-    from slurm_nvl.site.findings import Finding
+    from slurm_nvl.site.results import CheckResult
 
 _STYLES = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "bold red"}
 _MARGIN = " " * 19
@@ -40,10 +40,12 @@ def doctor(
 
     Exits 1 on a problem: something that stops jobs or a feature. With a warning they work, less well.
     """
-    from slurm_nvl.site.doctor import Trial, examine
+    from slurm_nvl.site.doctor import ProbeTarget, examine
     from slurm_nvl.slurm.command_client import CommandClient
 
-    trial = Trial(hostlist.expand(nodelist or ""), partition) if probe or nodelist or partition else None
+    trial = (
+        ProbeTarget(hostlist.expand(nodelist or ""), partition) if probe or nodelist or partition else None
+    )
     findings = examine(CommandClient(), trial, daemon_user)
     levels = Counter(finding.level for finding in findings)
     failed = bool(levels["problem"] or (strict and levels["warning"]))
@@ -56,7 +58,7 @@ def doctor(
     raise SystemExit(int(failed))
 
 
-def _show(findings: Sequence[Finding]) -> None:
+def _show(findings: Sequence[CheckResult]) -> None:
     """Findings that share a fix have it once, after the last of them. Lines to copy are never wrapped."""
     from rich.text import Text
 

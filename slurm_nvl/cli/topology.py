@@ -18,7 +18,7 @@ from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, Release
 from slurm_nvl.topology import generate as generating
 from slurm_nvl.topology import installed, readers, settings
 from slurm_nvl.topology.findings import Finding, faults
-from slurm_nvl.topology.layout import Layout, Site
+from slurm_nvl.topology.layout import Layout, TargetSlurm
 from slurm_nvl.topology.picture import rack_rows
 from slurm_nvl.topology.slurm_file import Form
 from slurm_nvl.topology.sources import Source
@@ -91,14 +91,14 @@ def generate(
     INVENTORIES are files or folders in any mix of formats; `-` is standard input.
     """
     form = form or installed.form_by_name(output or "") or "conf"
-    site = installed.find_site(
+    target = installed.find_target(
         CommandClient(), release, slurm_conf, rack_size or settings.load().rack_size, form
     )
     sources = _read(inventories)
     if output:
         installed.refuse_overwriting(output, sources)
     former = installed.read(previous) if previous else installed.read_if_usable(output or "")
-    made = generating.generate(sources, site, form, former)
+    made = generating.generate(sources, target, form, former)
     if strict:
         _refuse_faults(made.findings)
     if output:
@@ -177,13 +177,13 @@ def check(
     slurm, site_settings = CommandClient(), settings.load()
     path = path or next(filter(installed.form_of_file, inventories), None)
     form = installed.form_of_file(path or "") or "conf"
-    site = installed.find_site(slurm, release, slurm_conf, rack_size or site_settings.rack_size, form)
+    target = installed.find_target(slurm, release, slurm_conf, rack_size or site_settings.rack_size, form)
     sources = _read([other for other in inventories if other != path] or site_settings.inventory)
     if not path:
-        form = installed.form_in_use(site)
-        site = installed.find_site(slurm, release, slurm_conf, site.rack_size, form)
-        path = installed.path_of(site, form)
-    findings = checking.check(path, sources, site, None if offline else slurm)
+        form = installed.form_in_use(target)
+        target = installed.find_target(slurm, release, slurm_conf, target.rack_size, form)
+        path = installed.path_of(target, form)
+    findings = checking.check(path, sources, target, None if offline else slurm)
     is_well = not faults(findings)
     if as_json:
         print_json({"file": path, "ok": is_well, "findings": view.findings_json(findings)})
@@ -220,18 +220,18 @@ def apply(
     paths = inventories or site_settings.inventory
     if not paths:
         raise UsageError("apply needs an inventory.\nName one, or set topology.inventory in nvl.yaml.")
-    site = installed.find_site(
+    target = installed.find_target(
         slurm, installed.controller_release(slurm), None, rack_size or site_settings.rack_size, "conf"
     )
-    old = installed.read_if_usable(installed.path_of(site, installed.form_in_use(site)))
+    old = installed.read_if_usable(installed.path_of(target, installed.form_in_use(target)))
     own_form = installed.form_of_file(paths[0]) if len(paths) == 1 else None
     if own_form and form in (None, own_form):
-        change = applying.prepare(slurm, read_text(paths[0]), own_form, site, old)
+        change = applying.prepare(slurm, read_text(paths[0]), own_form, target, old)
         findings = change.findings
     else:
-        form = form or installed.form_in_use(site)
-        made = generating.generate(_read(paths), site, form, old)
-        change, findings = applying.prepare(slurm, made.text, form, site, old), made.findings
+        form = form or installed.form_in_use(target)
+        made = generating.generate(_read(paths), target, form, old)
+        change, findings = applying.prepare(slurm, made.text, form, target, old), made.findings
     if strict:
         _refuse_faults(findings)
     view.warn_of(findings)
@@ -259,8 +259,8 @@ def apply(
 def show(inventories: tuple[str, ...], release: Release | None, rack_size: int | None, as_json: bool) -> None:
     """Draw the racks of an inventory or, given none, those of the running controller."""
     if inventories:
-        site = Site(release or FLEXIBLE_RELEASE, None, rack_size or settings.load().rack_size)
-        made = generating.generate(_read(inventories), site)
+        target = TargetSlurm(release or FLEXIBLE_RELEASE, None, rack_size or settings.load().rack_size)
+        made = generating.generate(_read(inventories), target)
         layout, rows, findings = made.layout, rack_rows(made.layout, made.trays, None), faults(made.findings)
     else:
         slurm = CommandClient()

@@ -18,7 +18,7 @@ _HOOK_SCRIPT = f"{FRAGMENTS}/health/nvl-hook.sh"
 USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
-class Paths(NamedTuple):
+class InstallPaths(NamedTuple):
     """Where things are on the site's machines."""
 
     bundle: str  # these files
@@ -35,7 +35,7 @@ def shipped() -> dict[str, str]:
     return {str(path.relative_to(top)): path.read_text(encoding="utf-8") for path in paths}
 
 
-def for_site(paths: Paths) -> dict[str, str]:
+def for_site(paths: InstallPaths) -> dict[str, str]:
     for path in paths:
         if not _PLAIN_PATH.fullmatch(path):
             raise UsageError(
@@ -45,9 +45,9 @@ def for_site(paths: Paths) -> dict[str, str]:
     return {name: _tell_of_slurm(name, relocate(text, paths), paths) for name, text in shipped().items()}
 
 
-def relocate(text: str, paths: Paths) -> str:
+def relocate(text: str, paths: InstallPaths) -> str:
     """
-    >>> relocate("/usr/local/bin/nvl-hook watch", Paths("/etc/nvl", "/opt/nvl/bin", "/etc/slurm"))
+    >>> relocate("/usr/local/bin/nvl-hook watch", InstallPaths("/etc/nvl", "/opt/nvl/bin", "/etc/slurm"))
     '/opt/nvl/bin/nvl-hook watch'
     """
     moved = {
@@ -58,7 +58,7 @@ def relocate(text: str, paths: Paths) -> str:
     return _STOCK_PATH.sub(lambda match: moved[match[0]], text)
 
 
-def _tell_of_slurm(name: str, text: str, paths: Paths) -> str:
+def _tell_of_slurm(name: str, text: str, paths: InstallPaths) -> str:
     """systemd and cron load no module, so a Slurm outside the usual places has to be named."""
     variables = {}
     if paths.slurm_programs not in USUAL_FOLDERS:

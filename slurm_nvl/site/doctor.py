@@ -18,8 +18,8 @@ from slurm_nvl.model.racks import LoadedTopology
 from slurm_nvl.model.scheduling_rules import Partition
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.site import bundle, host_checks, install, machine, probe, sections, slurm_checks
-from slurm_nvl.site.findings import Config, Finding, Fix
-from slurm_nvl.site.host_checks import Folder
+from slurm_nvl.site.host_checks import FolderFacts
+from slurm_nvl.site.results import CheckResult, ControllerConfig, Fix
 from slurm_nvl.slurm import conf_file
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
@@ -31,31 +31,36 @@ CHECKS = (
 )
 
 
-class Trial(NamedTuple):
+class ProbeTarget(NamedTuple):
     """Where to probe. Slurm chooses what is left open."""
 
     nodes: Sequence[str] = ()
     partition: str | None = None
 
 
-def examine(slurm: SlurmClient, trial: Trial | None = None, daemon_user: str | None = None) -> list[Finding]:
+def examine(
+    slurm: SlurmClient, trial: ProbeTarget | None = None, daemon_user: str | None = None
+) -> list[CheckResult]:
     settings, found = sections.read()
     try:
         found += _examine_cluster(slurm, settings, trial, daemon_user)
     except SlurmError as error:
-        found.append(Finding("slurm", "problem", " ".join(str(error).split("\n"))))
+        found.append(CheckResult("slurm", "problem", " ".join(str(error).split("\n"))))
     return sorted(_without_stale_praise(found), key=lambda finding: CHECKS.index(finding.check))
 
 
-def _without_stale_praise(found: Sequence[Finding]) -> list[Finding]:
+def _without_stale_praise(found: Sequence[CheckResult]) -> list[CheckResult]:
     """Several judges serve one check, and it is in order only if none objects."""
     objected = {finding.check for finding in found if finding.level in ("warning", "problem")}
     return [finding for finding in found if finding.level != "ok" or finding.check not in objected]
 
 
 def _examine_cluster(
-    slurm: SlurmClient, settings: sections.Sections, trial: Trial | None, daemon_user: str | None
-) -> list[Finding]:
+    slurm: SlurmClient,
+    settings: sections.SettingsSections,
+    trial: ProbeTarget | None,
+    daemon_user: str | None,
+) -> list[CheckResult]:
     config = _read_config(slurm)
     visible = _read_partitions(slurm)
     topology = _read_racks(slurm, [partition.topology for partition in visible])
@@ -79,7 +84,7 @@ def _examine_cluster(
             answers = probe.probe(slurm, state.path, hooks, trial.nodes, trial.partition)
         except SlurmError as error:
             message = f"The trial job did not run: {str(error).splitlines()[0]}"
-            found.append(Finding("probe", "problem", message))
+            found.append(CheckResult("probe", "problem", message))
         else:
             found += host_checks.probed(answers, slurm_nvl.__version__, sys.executable, state)
             machines += [answer.machine for answer in answers if answer.machine]
@@ -95,7 +100,7 @@ def _examine_cluster(
     ]
 
 
-def _read_config(slurm: SlurmClient) -> Config:
+def _read_config(slurm: SlurmClient) -> ControllerConfig:
     values = slurm.config()
     path = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
     origins = {}
@@ -105,7 +110,7 @@ def _read_config(slurm: SlurmClient) -> Config:
             for statement in conf_file.statements(read_text(path), path):
                 if len(statement.pairs) == 1:
                     origins[statement.pairs[0][0]] = (statement.path, statement.line)
-    return Config(values, values.get("SLURM_CONF", path), origins)
+    return ControllerConfig(values, values.get("SLURM_CONF", path), origins)
 
 
 def _read_partitions(slurm: SlurmClient) -> list[Partition]:
@@ -123,7 +128,9 @@ def _read_racks(slurm: SlurmClient, topologies: Sequence[str]) -> LoadedTopology
     return next((blocks for blocks in candidates if blocks.racks), LoadedTopology([]))
 
 
-def _examine_rights(slurm: SlurmClient, config: Config, user: str | None, state_dir: str) -> list[Finding]:
+def _examine_rights(
+    slurm: SlurmClient, config: ControllerConfig, user: str | None, state_dir: str
+) -> list[CheckResult]:
     """Whoever owns defrag's folder is who runs it."""
     owner = None
     with contextlib.suppress(OSError, KeyError):
@@ -133,26 +140,30 @@ def _examine_rights(slurm: SlurmClient, config: Config, user: str | None, state_
     return [*slurm_checks.rights(config, user, level), *host_checks.daemon_folder(user, state_dir, owner)]
 
 
-def _state_folder(setting: str) -> Folder:
+def _state_folder(setting: str) -> FolderFacts:
     path = os.path.expanduser(setting.replace("{user}", pwd.getpwuid(os.getuid()).pw_name))
     existing = machine.nearest_existing(path)
     writable = os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
-    return Folder(path, machine.file_system(existing), writable, os.getuid() == 0 and setting.startswith("~"))
+    return FolderFacts(
+        path, machine.file_system(existing), writable, os.getuid() == 0 and setting.startswith("~")
+    )
 
 
-def _installation() -> list[Folder]:
+def _installation() -> list[FolderFacts]:
     """A job starts this very package with this very Python."""
     package = os.path.dirname(slurm_nvl.__file__)
     return [
-        Folder(package, machine.file_system(package), closed=machine.closed_to_others(slurm_nvl.__file__)),
-        Folder(sys.executable, "", closed=machine.closed_to_others(sys.executable)),
+        FolderFacts(
+            package, machine.file_system(package), closed=machine.closed_to_others(slurm_nvl.__file__)
+        ),
+        FolderFacts(sys.executable, "", closed=machine.closed_to_others(sys.executable)),
     ]
 
 
-def _advised_hooks(config: Config) -> tuple[dict[str, str], Fix]:
+def _advised_hooks(config: ControllerConfig) -> tuple[dict[str, str], Fix]:
     """What the health fragment sets once it is installed, and how to install it."""
     folder = os.path.dirname(config.path)
-    paths = bundle.Paths(os.path.join(folder, "nvl"), install.programs_folder(), folder)
+    paths = bundle.InstallPaths(os.path.join(folder, "nvl"), install.programs_folder(), folder)
     fragments = {
         name: bundle.relocate(text, paths)
         for name, text in bundle.shipped().items()

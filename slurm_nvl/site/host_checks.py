@@ -9,16 +9,16 @@ from typing import NamedTuple
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.site.bundle import USUAL_FOLDERS
-from slurm_nvl.site.findings import Config, Finding, Fix, or_ok, run
 from slurm_nvl.site.machine import IMEX_PEERS, Machine
-from slurm_nvl.site.probe import Answer
+from slurm_nvl.site.probe import ProbeResult
+from slurm_nvl.site.results import CheckResult, ControllerConfig, Fix, or_ok, run
 
 HOOKS = ("Prolog", "Epilog", "HealthCheckProgram")
 _LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "overlay", "tmpfs", "xfs", "zfs")
 _MOVE_STATE = Fix(
     "In nvl.yaml, name a folder that every node mounts", ("run:", "  state_dir: /SHARED/{user}/nvl")
 )
-_ASK_A_USER = Finding(
+_ASK_A_USER = CheckResult(
     "folders",
     "unknown",
     "Runs keep their state in their owners' homes, and root's own says nothing of those.",
@@ -26,7 +26,7 @@ _ASK_A_USER = Finding(
 )
 
 
-class Folder(NamedTuple):
+class FolderFacts(NamedTuple):
     path: str
     file_system: str
     writable: bool = True
@@ -34,22 +34,22 @@ class Folder(NamedTuple):
     closed: str | None = None  # the folder on the way that other users cannot enter
 
 
-def hook_programs(config: Config) -> list[str]:
+def hook_programs(config: ControllerConfig) -> list[str]:
     return [program for key in HOOKS for program in config.items_of(key)]
 
 
-def calls_nvl(config: Config, hook: str, machines: Sequence[Machine]) -> bool:
+def calls_nvl(config: ControllerConfig, hook: str, machines: Sequence[Machine]) -> bool:
     return any(machine.programs[path].calls_nvl for path in config.items_of(hook) for machine in machines)
 
 
 def hooks(
-    config: Config, machines: Sequence[Machine], advised: Mapping[str, str], include: Fix
-) -> list[Finding]:
+    config: ControllerConfig, machines: Sequence[Machine], advised: Mapping[str, str], include: Fix
+) -> list[CheckResult]:
     """`advised` is what nvl's own fragment sets, and `include` is how to get all of that."""
     ours = {key: calls_nvl(config, key, machines) for key in HOOKS}
     if not any(ours.values()):
         message = "nvl's health hooks are not set up: runs outlive a crash, but nothing reports a GPU fault."
-        return [Finding("hooks", "warning", message, include)]
+        return [CheckResult("hooks", "warning", message, include)]
     found = []
     for key in HOOKS:
         if ours[key]:
@@ -60,25 +60,29 @@ def hooks(
             fix = Fix(where, move.lines)
         else:
             fix = Fix(f"In {config.path}, add", (f"{key}={advised[key]}",))
-        found.append(Finding("hooks", "warning", f"{key} does not call nvl.", fix))
+        found.append(CheckResult("hooks", "warning", f"{key} does not call nvl.", fix))
     if ours["HealthCheckProgram"] and config["HealthCheckInterval"].split()[:1] == ["0"]:
         fix = config.set("HealthCheckInterval", advised["HealthCheckInterval"])
-        found.append(Finding("hooks", "warning", "HealthCheckProgram never runs.", fix))
+        found.append(CheckResult("hooks", "warning", "HealthCheckProgram never runs.", fix))
     if ours["Prolog"] and "Alloc" not in config.items_of("PrologFlags"):
         fix = config.set("PrologFlags", ",".join([*config.items_of("PrologFlags"), "Alloc"]))
-        found.append(Finding("hooks", "warning", "A node is checked only at a job's first step on it.", fix))
+        found.append(
+            CheckResult("hooks", "warning", "A node is checked only at a job's first step on it.", fix)
+        )
     return or_ok(found, "hooks", "the prolog, the epilog and the periodic check call nvl")
 
 
-def hooks_path(slurm_programs: str, searched: Sequence[str]) -> list[Finding]:
+def hooks_path(slurm_programs: str, searched: Sequence[str]) -> list[CheckResult]:
     """slurmd gives its hooks no PATH."""
     if slurm_programs in (*USUAL_FOLDERS, *searched):
         return []
     fix = Fix("In nvl.yaml, set", ("health:", f"  path: [{', '.join([*searched, slurm_programs])}]"))
-    return [Finding("hooks", "warning", f"The hooks may not find Slurm's commands in {slurm_programs}.", fix)]
+    return [
+        CheckResult("hooks", "warning", f"The hooks may not find Slurm's commands in {slurm_programs}.", fix)
+    ]
 
 
-def hook_files(machines: Sequence[Machine], nodes: Iterable[str]) -> list[Finding]:
+def hook_files(machines: Sequence[Machine], nodes: Iterable[str]) -> list[CheckResult]:
     """A hook that cannot run drains its node. Only on a node of Slurm's does the file have to exist."""
     nodes = set(nodes)
     ours = {path for machine in machines for path, program in machine.programs.items() if program.calls_nvl}
@@ -91,49 +95,53 @@ def hook_files(machines: Sequence[Machine], nodes: Iterable[str]) -> list[Findin
                 sufferers[f"{path} does not exist"].add(machine.name)
     fix = Fix("Install nvl as root, where every node sees it, and run", ("nvl install-files FOLDER",))
     return [
-        Finding("hooks", "problem", f"On {hostlist.compress(sorted(names))}, {defect}.", fix)
+        CheckResult("hooks", "problem", f"On {hostlist.compress(sorted(names))}, {defect}.", fix)
         for defect, names in sufferers.items()
     ]
 
 
-def folders(state: Folder, installation: Sequence[Folder], for_everyone: bool) -> list[Finding]:
+def folders(state: FolderFacts, installation: Sequence[FolderFacts], for_everyone: bool) -> list[CheckResult]:
     """What can be told without a job. A local file system may still be exported, so that proves nothing."""
     found = []
     if not state.writable:
         found.append(
-            Finding("folders", "problem", f"You cannot write runs' state to {state.path}.", _MOVE_STATE)
+            CheckResult("folders", "problem", f"You cannot write runs' state to {state.path}.", _MOVE_STATE)
         )
     for closed in dict.fromkeys(folder.closed for folder in installation if for_everyone and folder.closed):
         message = f"Users cannot run this nvl: {closed} is closed to them. Install nvl elsewhere, or open it."
-        found.append(Finding("folders", "warning", message, run(f"chmod o+x {closed}")))
+        found.append(CheckResult("folders", "warning", message, run(f"chmod o+x {closed}")))
     return found
 
 
-def sharing(state: Folder, installation: Sequence[Folder]) -> list[Finding]:
+def sharing(state: FolderFacts, installation: Sequence[FolderFacts]) -> list[CheckResult]:
     if state.roots_home:
         return [_ASK_A_USER]
     local = [folder for folder in (state, *installation) if folder.file_system in _LOCAL_FILE_SYSTEMS]
     if not local:
-        return [Finding("folders", "ok", f"nvl and {state.path} are not on a local file system")]
+        return [CheckResult("folders", "ok", f"nvl and {state.path} are not on a local file system")]
     message = f"{local[0].path} is on this machine's own {local[0].file_system}; the nodes must see it too."
     return [
-        Finding("folders", "unknown", message, Fix("To try it in a short job, run", ("nvl doctor --probe",)))
+        CheckResult(
+            "folders", "unknown", message, Fix("To try it in a short job, run", ("nvl doctor --probe",))
+        )
     ]
 
 
-def daemon_folder(user: str, path: str, owner: str | None) -> list[Finding]:
+def daemon_folder(user: str, path: str, owner: str | None) -> list[CheckResult]:
     if user in ("root", owner):
         return []
     message = f"defrag keeps its journal in {path}, which is not {user}'s."
-    return [Finding("rights", "problem", message, run(f"mkdir -p {path}", f"chown -R {user} {path}"))]
+    return [CheckResult("rights", "problem", message, run(f"mkdir -p {path}", f"chown -R {user} {path}"))]
 
 
-def probed(answers: Sequence[Answer], version: str, python: str, state: Folder) -> list[Finding]:
+def probed(
+    answers: Sequence[ProbeResult], version: str, python: str, state: FolderFacts
+) -> list[CheckResult]:
     found = []
 
     def complain(nodes: Iterable[str], message: str, fix: Fix | None = None) -> None:
         if names := hostlist.compress(nodes):
-            found.append(Finding("probe", "problem", f"On {names}, {message}", fix))
+            found.append(CheckResult("probe", "problem", f"On {names}, {message}", fix))
 
     running = [answer for answer in answers if answer.version]
     complain(
@@ -152,12 +160,12 @@ def probed(answers: Sequence[Answer], version: str, python: str, state: Folder) 
                 [answer.node], f"no TCP connection opens to {answer.unreachable}. A run's nodes need that."
             )
     if not answers:
-        return [Finding("probe", "unknown", "The trial job printed nothing.")]
+        return [CheckResult("probe", "unknown", "The trial job printed nothing.")]
     names = hostlist.compress(answer.node for answer in answers)
     return or_ok(found, "probe", f"{names} run this nvl, share {state.path}, and reach each other")
 
 
-def imex_peers(machines: Sequence[Machine], racks: Sequence[Rack]) -> list[Finding]:
+def imex_peers(machines: Sequence[Machine], racks: Sequence[Rack]) -> list[CheckResult]:
     """The lists hold addresses, maybe of another network, so they are counted and compared, not resolved."""
     found = []
     by_name = {machine.name: machine for machine in machines}
@@ -168,16 +176,16 @@ def imex_peers(machines: Sequence[Machine], racks: Sequence[Rack]) -> list[Findi
         ]
         if missing := [node for node, peers in lists.items() if peers is None]:
             message = f"On {hostlist.compress(missing)}, there is no {IMEX_PEERS}."
-            found.append(Finding("imex", "warning", message, _WRITE_PEERS))
+            found.append(CheckResult("imex", "warning", message, _WRITE_PEERS))
         if short:
             message = (
                 f"On {hostlist.compress(short)}, {IMEX_PEERS} lists fewer than the {len(rack.nodes)} nodes "
                 f"of {rack.name}, so a spare may be left out."
             )
-            found.append(Finding("imex", "problem", message, _WRITE_PEERS))
+            found.append(CheckResult("imex", "problem", message, _WRITE_PEERS))
         elif len({tuple(peers) for peers in lists.values() if peers is not None}) > 1:
             message = f"{IMEX_PEERS} differs between the nodes of {rack.name}."
-            found.append(Finding("imex", "problem", message, _WRITE_PEERS))
+            found.append(CheckResult("imex", "problem", message, _WRITE_PEERS))
     return found
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.settings import slurm_folder
-from slurm_nvl.site.bundle import Paths
+from slurm_nvl.site.bundle import InstallPaths
 from slurm_nvl.slurm.errors import SlurmMissingError
 from slurm_nvl.slurm.programs import locate
 
@@ -24,9 +24,9 @@ NEW_SUFFIX = ".new"  # neither `Include *.conf`, systemd nor cron reads such a f
 _MANIFEST_VERSION = 1
 
 
-def site_paths(folder: str, programs: str | None = None, slurm_conf: str | None = None) -> Paths:
+def site_paths(folder: str, programs: str | None = None, slurm_conf: str | None = None) -> InstallPaths:
     """The paths as this machine has them, unless they are given."""
-    paths = Paths(
+    paths = InstallPaths(
         bundle=os.path.abspath(folder),
         programs=os.path.abspath(programs or programs_folder()),
         slurm_conf=os.path.abspath(slurm_conf or slurm_folder()),

@@ -18,7 +18,7 @@ _HOOK = "nvl-hook"
 _HOOK_PATH = re.compile(rf"^[^#\n]*?(/[\w./+@-]*/{_HOOK})\b", re.MULTILINE)
 
 
-class Program(NamedTuple):
+class HookProgram(NamedTuple):
     """A hook that slurm.conf names."""
 
     present: bool
@@ -28,7 +28,7 @@ class Program(NamedTuple):
 
 class Machine(NamedTuple):
     name: str
-    programs: dict[str, Program]  # by the path or pattern in slurm.conf
+    programs: dict[str, HookProgram]  # by the path or pattern in slurm.conf
     imex_peers: list[str] | None  # None without the file
 
 
@@ -36,16 +36,16 @@ def look(name: str, hooks: Iterable[str]) -> Machine:
     return Machine(name, {pattern: _program(pattern) for pattern in hooks}, _imex_peers())
 
 
-def _program(pattern: str) -> Program:
+def _program(pattern: str) -> HookProgram:
     paths = sorted(glob.glob(pattern))
     if not paths:
-        return Program(present=False, calls_nvl="nvl" in pattern)
+        return HookProgram(present=False, calls_nvl="nvl" in pattern)
     for path in paths:
         text = _text(path) or ""
         if _HOOK in text or _HOOK in os.path.realpath(path) or (not text and "nvl" in path):
             defects = map(unfit_for_root, [path, *_HOOK_PATH.findall(text)])
-            return Program(True, True, next(filter(None, defects), ""))
-    return Program(present=True, calls_nvl=False)
+            return HookProgram(True, True, next(filter(None, defects), ""))
+    return HookProgram(present=True, calls_nvl=False)
 
 
 def unfit_for_root(program: str) -> str:

@@ -20,7 +20,7 @@ if __name__ == "__main__":
 
 from slurm_nvl import __version__
 from slurm_nvl.files import write_atomically
-from slurm_nvl.site.machine import Machine, Program, look
+from slurm_nvl.site.machine import HookProgram, Machine, look
 from slurm_nvl.slurm.client import SlurmClient
 
 _WAIT_FOR_PEER = 10
@@ -30,7 +30,7 @@ _MARK = "nvl-probe "  # a site's TaskProlog may print too
 _LAUNCH = f'"$@" 2>/dev/null || echo "{_MARK}{{\\"node\\": \\"$SLURMD_NODENAME\\"}}"'
 
 
-class Answer(NamedTuple):
+class ProbeResult(NamedTuple):
     node: str
     version: str = ""  # empty where nvl does not start
     sees_folder: bool = False
@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 
 def probe(
     slurm: SlurmClient, state_folder: str, hooks: Sequence[str], nodes: Sequence[str], partition: str | None
-) -> list[Answer]:
+) -> list[ProbeResult]:
     os.makedirs(state_folder, exist_ok=True)
     with tempfile.TemporaryDirectory(
         prefix="doctor-", dir=state_folder, ignore_cleanup_errors=True
@@ -51,18 +51,18 @@ def probe(
     return sorted(map(_parse, lines), key=lambda answer: answer.node)
 
 
-def _parse(line: str) -> Answer:
-    answer = Answer(**json.loads(line))
+def _parse(line: str) -> ProbeResult:
+    answer = ProbeResult(**json.loads(line))
     if not answer.machine:
         return answer
     name, programs, imex_peers = answer.machine
-    machine = Machine(name, {path: Program(*fields) for path, fields in programs.items()}, imex_peers)
+    machine = Machine(name, {path: HookProgram(*fields) for path, fields in programs.items()}, imex_peers)
     return answer._replace(machine=machine)
 
 
-def _on_a_node(folder: str, hooks: Sequence[str]) -> Answer:
+def _on_a_node(folder: str, hooks: Sequence[str]) -> ProbeResult:
     node = os.environ["SLURMD_NODENAME"]
-    answer = Answer(node, __version__, machine=look(node, hooks))
+    answer = ProbeResult(node, __version__, machine=look(node, hooks))
     if not os.access(folder, os.W_OK):
         return answer
     return answer._replace(sees_folder=True, unreachable=_connect_to_neighbour(folder, node))

@@ -10,20 +10,20 @@ from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.settings import Section, load_section, settings_path
-from slurm_nvl.site.findings import Finding, Fix, or_ok
+from slurm_nvl.site.results import CheckResult, Fix, or_ok
 from slurm_nvl.slurm.connect import SlurmSettings
 from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.topology.settings import TopologySettings
 
 
-class Sections(NamedTuple):
+class SettingsSections(NamedTuple):
     submit: SubmitSettings
     run: RunSettings
     health: HealthSettings
     defrag: DefragSettings
 
 
-def read() -> tuple[Sections, list[Finding]]:
+def read() -> tuple[SettingsSections, list[CheckResult]]:
     """A section that cannot be read is a finding, and its defaults stand in."""
     complaints: dict[str, None] = {}
 
@@ -34,7 +34,7 @@ def read() -> tuple[Sections, list[Finding]]:
             complaints[" ".join(str(error).split("\n"))] = None
             return shape()
 
-    sections = Sections(
+    sections = SettingsSections(
         load("submit", SubmitSettings),
         load("run", RunSettings),
         load("health", HealthSettings),
@@ -44,27 +44,29 @@ def read() -> tuple[Sections, list[Finding]]:
     load("capacity", CapacitySettings)
     load("slurm", SlurmSettings)
     path = settings_path()
-    found = [Finding("settings", "problem", text) for text in complaints] or _disagreements(sections, path)
+    found = [CheckResult("settings", "problem", text) for text in complaints] or _disagreements(
+        sections, path
+    )
     found += _held_back(sections, path)
     return sections, or_ok(found, "settings", path or "no nvl.yaml, so the defaults hold")
 
 
-def _disagreements(sections: Sections, path: str | None) -> list[Finding]:
+def _disagreements(sections: SettingsSections, path: str | None) -> list[CheckResult]:
     written, watched = sections.health.verdict_file, sections.run.verdict_file
     if written == watched:
         return []
     fix = Fix(f"In {path}, set", ("run:", f"  verdict_file: {written}"))
-    return [Finding("settings", "problem", f"The hooks write {written}, but runs watch {watched}.", fix)]
+    return [CheckResult("settings", "problem", f"The hooks write {written}, but runs watch {watched}.", fix)]
 
 
-def _held_back(sections: Sections, path: str | None) -> list[Finding]:
+def _held_back(sections: SettingsSections, path: str | None) -> list[CheckResult]:
     found = []
     if sections.health.mode != "act":
         message = f"health.mode is {sections.health.mode}, so no GPU fault drains a node or reaches a run."
         found.append(
-            Finding("settings", "warning", message, Fix(f"In {path}, set", ("health:", "  mode: act")))
+            CheckResult("settings", "warning", message, Fix(f"In {path}, set", ("health:", "  mode: act")))
         )
     if sections.defrag.observe_only:
         fix = Fix(f"In {path}, set", ("defrag:", "  observe_only: false"))
-        found.append(Finding("settings", "warning", "defrag only observes, and frees no rack.", fix))
+        found.append(CheckResult("settings", "warning", "defrag only observes, and frees no rack.", fix))
     return found

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.site.findings import Config, Finding, Fix, Level, or_ok, run
+from slurm_nvl.site.results import CheckResult, ControllerConfig, Fix, Level, or_ok, run
 from slurm_nvl.slurm import releases
 from slurm_nvl.slurm.releases import OLDEST_RELEASE, Release
 
@@ -41,24 +41,24 @@ class _Objection(NamedTuple):
     add: str = ""
 
 
-def release(controller: str, client: Release) -> list[Finding]:
+def release(controller: str, client: Release) -> list[CheckResult]:
     if (oldest := min(Release.parse(controller), client)) < OLDEST_RELEASE:
         message = f"Slurm {oldest} cannot keep a slice in a rack. Upgrade to {OLDEST_RELEASE} or later."
-        return [Finding("release", "problem", message)]
+        return [CheckResult("release", "problem", message)]
     if not releases.survives_a_failed_component(controller):
         message = (
             f"slurmctld {controller} can crash when a part of a heterogeneous job fails to start. "
             f"{releases.COMPONENT_CRASH_FIXED} and later do not."
         )
-        return [Finding("release", "warning", message)]
-    return [Finding("release", "ok", f"Slurm {controller}")]
+        return [CheckResult("release", "warning", message)]
+    return [CheckResult("release", "ok", f"Slurm {controller}")]
 
 
-def topology(config: Config, racks: Sequence[Rack], base_size: int) -> list[Finding]:
+def topology(config: ControllerConfig, racks: Sequence[Rack], base_size: int) -> list[CheckResult]:
     found = []
 
     def say(level: Level, message: str, fix: Fix) -> None:
-        found.append(Finding("topology", level, message, fix))
+        found.append(CheckResult("topology", level, message, fix))
 
     install_racks = run("nvl topology apply INVENTORY")
     if config["SelectType"] != "select/cons_tres":
@@ -80,7 +80,7 @@ def topology(config: Config, racks: Sequence[Rack], base_size: int) -> list[Find
     return or_ok(found, "topology", f"{len(racks)} racks of up to {largest} nodes, {len(homes)} nodes in all")
 
 
-def scheduler(config: Config, with_prolog: bool = False) -> list[Finding]:
+def scheduler(config: ControllerConfig, with_prolog: bool = False) -> list[CheckResult]:
     """Three checks share one line of slurm.conf, so every fix gives that line whole."""
     words = config.items_of("SchedulerParameters")
     parameters = {_name(word): word.partition("=")[2] for word in words}
@@ -93,13 +93,13 @@ def scheduler(config: Config, with_prolog: bool = False) -> list[Finding]:
     mended += [objection.add for objection in objections if objection.add]
     fix = config.set("SchedulerParameters", ",".join(mended))
 
-    found: dict[str, list[Finding]] = {"backfill": [], "het-jobs": [], "hooks": []}
+    found: dict[str, list[CheckResult]] = {"backfill": [], "het-jobs": [], "hooks": []}
     if config["SchedulerType"] != "sched/backfill":
         message = "Only the backfill scheduler starts a job of several slices."
         backfill = config.set("SchedulerType", "sched/backfill")
-        found["backfill"].append(Finding("backfill", "problem", message, backfill))
+        found["backfill"].append(CheckResult("backfill", "problem", message, backfill))
     for objection in objections:
-        found[objection.check].append(Finding(objection.check, objection.level, objection.message, fix))
+        found[objection.check].append(CheckResult(objection.check, objection.level, objection.message, fix))
     return [
         *or_ok(
             found["backfill"], "backfill", f"a pass every {_interval(parameters)} s, slices planned together"
@@ -155,31 +155,31 @@ def _to_heterogeneous_jobs(parameters: Mapping[str, str]) -> list[_Objection]:
     ]
 
 
-def backfill_caps(config: Config, racks: int) -> list[Finding]:
+def backfill_caps(config: ControllerConfig, racks: int) -> list[CheckResult]:
     """Backfill counts each slice as a job. Such caps are the site's policy, so no line is proposed."""
     caps = {
         _name(word): _number(word.partition("=")[2], 0) for word in config.items_of("SchedulerParameters")
     }
     message = "{0}={1}: each slice counts as a job, so a job of more than {1} slices never starts."
     return [
-        Finding("backfill", "warning", message.format(name, caps[name]))
+        CheckResult("backfill", "warning", message.format(name, caps[name]))
         for name in _BACKFILL_CAPS
         if 0 < caps.get(name, 0) < racks
     ]
 
 
-def anchor(name: str, partitions: Sequence[str]) -> list[Finding]:
+def anchor(name: str, partitions: Sequence[str]) -> list[CheckResult]:
     if not name or not partitions or name in partitions:
         return []
     message = f"submit.anchor_partition is {name}, but Slurm has only {', '.join(partitions)}."
-    return [Finding("settings", "problem", message)]
+    return [CheckResult("settings", "problem", message)]
 
 
-def privacy(config: Config) -> list[Finding]:
+def privacy(config: ControllerConfig) -> list[CheckResult]:
     hidden = config.items_of("PrivateData")
     fix = config.set("PrivateData", ",".join(kind for kind in hidden if kind not in _PRIVATE))
     found = [
-        Finding("privacy", level, f"PrivateData={kind} {harm}", fix)
+        CheckResult("privacy", level, f"PrivateData={kind} {harm}", fix)
         for kind, (level, harm) in _PRIVATE.items()
         if kind in hidden
     ]
@@ -188,24 +188,24 @@ def privacy(config: Config) -> list[Finding]:
     return or_ok(found, "privacy", f"users can see nodes and partitions{limit}")
 
 
-def imex_switch(config: Config) -> list[Finding]:
+def imex_switch(config: ControllerConfig) -> list[CheckResult]:
     if config["SwitchType"] == "switch/nvidia_imex":
-        return [Finding("imex", "ok", "each job gets an IMEX channel of its own")]
+        return [CheckResult("imex", "ok", "each job gets an IMEX channel of its own")]
     if config["SwitchType"]:
         message = f"SwitchType is {config['SwitchType']}, so the site has to give jobs their IMEX channels."
-        return [Finding("imex", "warning", message)]
+        return [CheckResult("imex", "warning", message)]
     message = "Slurm gives jobs no IMEX channel, and NVLink between nodes needs one."
-    return [Finding("imex", "warning", message, config.set("SwitchType", "switch/nvidia_imex"))]
+    return [CheckResult("imex", "warning", message, config.set("SwitchType", "switch/nvidia_imex"))]
 
 
-def rights(config: Config, user: str, admin_level: str) -> list[Finding]:
+def rights(config: ControllerConfig, user: str, admin_level: str) -> list[CheckResult]:
     """Defrag makes reservations and requeues other people's jobs."""
     if user in ("root", config["SlurmUser"].partition("(")[0]):
-        return [Finding("rights", "ok", f"defrag runs as {user}, who may reserve and requeue")]
+        return [CheckResult("rights", "ok", f"defrag runs as {user}, who may reserve and requeue")]
     if admin_level in ("Operator", "Administrator"):
-        return [Finding("rights", "ok", f"defrag runs as {user}, a Slurm {admin_level.lower()}")]
+        return [CheckResult("rights", "ok", f"defrag runs as {user}, a Slurm {admin_level.lower()}")]
     message = f"defrag runs as {user}, who may neither reserve racks nor requeue others' jobs."
     if not config["AccountingStorageType"].endswith("slurmdbd"):
-        return [Finding("rights", "problem", f"{message} Without slurmdbd, only root and SlurmUser may.")]
+        return [CheckResult("rights", "problem", f"{message} Without slurmdbd, only root and SlurmUser may.")]
     grant = f"modify user {user} set" if admin_level else f"add user {user} account=root"
-    return [Finding("rights", "problem", message, run(f"sacctmgr {grant} adminlevel=operator"))]
+    return [CheckResult("rights", "problem", message, run(f"sacctmgr {grant} adminlevel=operator"))]

@@ -100,9 +100,9 @@ def _tres(tres: Any) -> str:
     return ",".join(f"{each.type_and_name}={each.count}{'M' * (each is tres.mem)}" for each in found if each)
 
 
-def _dependency(wishes: Mapping[str, Any] | None) -> str:
-    if not wishes:
+def _dependency(kinds: Mapping[str, Any] | None) -> str:
+    if not kinds:
         return ""
-    named = [f"{kind}:{job}" for kind, jobs in wishes.items() if isinstance(jobs, list) for job in jobs]
+    named = [f"{kind}:{job}" for kind, jobs in kinds.items() if isinstance(jobs, list) for job in jobs]
     # pyslurm does not recognise "singleton(unfulfilled)", and the job must not look free to start.
-    return ("?" if wishes["satisfy"] == "any" else ",").join(named) or "singleton(unfulfilled)"
+    return ("?" if kinds["satisfy"] == "any" else ",").join(named) or "singleton(unfulfilled)"

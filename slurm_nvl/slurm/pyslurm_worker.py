@@ -28,7 +28,7 @@ class Unable(NamedTuple):
     message: str
 
 
-class Calls:
+class PyslurmCalls:
     def __init__(self, pyslurm: Any) -> None:
         self._api = pyslurm
 
@@ -58,7 +58,7 @@ class Calls:
 def serve(descriptor: int) -> None:
     import pyslurm  # reads slurm.conf, and exits if it dislikes it
 
-    calls = Calls(pyslurm)
+    calls = PyslurmCalls(pyslurm)
     with Connection(descriptor) as owner, contextlib.suppress(EOFError):
         owner.send("ready")
         while True:

@@ -8,7 +8,7 @@ from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.submit import grammar
 from slurm_nvl.submit.grammar import names
 from slurm_nvl.submit.options import Options
-from slurm_nvl.submit.shape import Sliced
+from slurm_nvl.submit.shape import SlicedJob
 
 # What a slice's own options replace, or what would cost it its spares.
 _REPLACED = grammar.NVL | names("nodefile nodelist oversubscribe segment use-min-nodes wrap")
@@ -29,7 +29,7 @@ _OF_THE_OWNER = names("account extra gid mcs-label nice priority propagate qos u
 _ANCHOR = (Option("nodes", "2"), Option("ntasks-per-node", "1"), Option("no-kill"))
 
 
-def common_options(per_node: Options, sliced: Sliced) -> Options:
+def common_options(per_node: Options, sliced: SlicedJob) -> Options:
     """The options that all slices share: whole nodes, and a job that outlives one of them."""
     added = [Option("exclusive", "topo" if per_node.get("exclusive") == "topo" else None), Option("no-kill")]
     if sliced.off_limits:
@@ -43,7 +43,9 @@ def slice_options(common: Options) -> tuple[str, ...]:
     return tuple(common.without(_FIRST_ONLY | _OF_THE_JOB).words())
 
 
-def components(common: Options, sliced: Sliced, anchor_partition: str, waiting_limit: int) -> list[Options]:
+def components(
+    common: Options, sliced: SlicedJob, anchor_partition: str, waiting_limit: int
+) -> list[Options]:
     """sbatch forgets most options at each colon, so every component gets them all."""
     repeated = common.without(_FIRST_ONLY)
     parts = [Options([nodes_option(sliced.plan), *repeated]) for _ in range(sliced.plan.count)]

@@ -33,7 +33,7 @@ class SubmitSettings:
             raise NvlError("submit.slice_size must be 1 or more.")
 
 
-class Wishes(NamedTuple):
+class NvlOptions(NamedTuple):
     slice_size: int
     spares: int
     min_spares: int
@@ -48,7 +48,7 @@ class Wishes(NamedTuple):
     protection: tuple[str, ...]  # the options given that only a supervised job can honour
 
 
-def read_wishes(options: Options, settings: SubmitSettings) -> Wishes:
+def read_nvl_options(options: Options, settings: SubmitSettings) -> NvlOptions:
     size = options.last_of("slice-size", "segment")
     requeue = options.last_of("requeue", "no-requeue")
     swap_signal = _signal_name(options.get("swap-signal")) if "swap-signal" in options else ""
@@ -57,8 +57,8 @@ def read_wishes(options: Options, settings: SubmitSettings) -> Wishes:
         raise UsageError(f"--recovery={recovery:.40} is unknown.\nUse restart, hot or off.")
     asked = [name for name in _NEED_SUPERVISOR if name in options and options.get(name) != "0"]
     if recovery == "off" and "recovery" not in options and asked:
-        recovery = "restart"  # the user's wish outranks the site's default
-    wishes = Wishes(
+        recovery = "restart"  # what the user asks outranks the site's default
+    nvl = NvlOptions(
         slice_size=_number(options, size.name, least=1) if size else settings.slice_size,
         spares=_number(options, "spares", settings.spares),
         min_spares=_number(options, "min-spares"),
@@ -72,21 +72,21 @@ def read_wishes(options: Options, settings: SubmitSettings) -> Wishes:
         sized=size is not None,
         protection=() if recovery == "off" else tuple(f"--{name}" for name in asked),
     )
-    _refuse_contradictions(wishes, options)
-    return wishes
+    _refuse_contradictions(nvl, options)
+    return nvl
 
 
-def _refuse_contradictions(wishes: Wishes, options: Options) -> None:
-    if "spares" in options and wishes.min_spares > wishes.spares:
+def _refuse_contradictions(nvl: NvlOptions, options: Options) -> None:
+    if "spares" in options and nvl.min_spares > nvl.spares:
         raise UsageError(
-            f"--min-spares={wishes.min_spares} is more than --spares={wishes.spares}.\n"
+            f"--min-spares={nvl.min_spares} is more than --spares={nvl.spares}.\n"
             "Lower the one or raise the other."
         )
-    if wishes.recovery == "off" and wishes.min_spares:
+    if nvl.recovery == "off" and nvl.min_spares:
         raise UsageError("--recovery=off holds no spares, but --min-spares asks for some.\nDrop one of them.")
-    if wishes.preemptible and not wishes.requeue:
+    if nvl.preemptible and not nvl.requeue:
         raise UsageError("a --preemptible job is requeued, which --no-requeue forbids.\nDrop one of them.")
-    if wishes.swap_signal and wishes.recovery != "hot":
+    if nvl.swap_signal and nvl.recovery != "hot":
         raise UsageError("--swap-signal is for tasks that live through a swap.\nAdd --recovery=hot.")
 
 

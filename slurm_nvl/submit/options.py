@@ -15,7 +15,7 @@ class UnreadableError(UsageError):
     """An sbatch option that nvl cannot read. sbatch has the last word on it."""
 
 
-class Words(NamedTuple):
+class LeadingOptions(NamedTuple):
     """A command line, or the words of a script's directives."""
 
     options: list[Option]
@@ -23,7 +23,7 @@ class Words(NamedTuple):
     rest: list[str]  # from the first word that is no option
 
 
-def parse_words(words: Sequence[str], takes_word: TakesWord) -> Words:
+def parse_words(words: Sequence[str], takes_word: TakesWord) -> LeadingOptions:
     """Split off the leading options."""
     arguments, rest = grammar.TABLE.leading(words, takes_word)
     options = [option for argument in arguments for option in argument.options]
@@ -31,7 +31,7 @@ def parse_words(words: Sequence[str], takes_word: TakesWord) -> Words:
         if value is not None and grammar.KNOWN.get(name) == NOTHING:
             raise UsageError(f"--{name} takes no value.\nWrite --{name} alone.")
     theirs = (argument for argument in arguments if argument.options[0].name not in grammar.NVL)
-    return Words(options, [word for argument in theirs for word in argument.words], rest)
+    return LeadingOptions(options, [word for argument in theirs for word in argument.words], rest)
 
 
 class Options:

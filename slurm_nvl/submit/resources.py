@@ -23,7 +23,7 @@ _TOTALS = ("nodes", "ntasks", "gpus", "gpus-per-task", "tres-per-task", "ntasks-
 Gpus = dict[str, int]  # by type; "" is any type
 
 
-class Demand(NamedTuple):
+class ResourceDemand(NamedTuple):
     """The counts among a job's options; 0 or empty where none was given."""
 
     nodes: int
@@ -36,10 +36,10 @@ class Demand(NamedTuple):
     gpus_per_task: Gpus
 
 
-def read_demand(options: Options) -> Demand:
+def read_demand(options: Options) -> ResourceDemand:
     low, _, high = options.get("nodes").partition("-")
     flexible = bool(_NODE_CHOICES.fullmatch(options.get("nodes"))) and low != high
-    return Demand(
+    return ResourceDemand(
         nodes=0 if flexible else _count(options.plus(Option("nodes", low)) if high else options, "nodes"),
         flexible=flexible,
         tasks=_count(options, "ntasks"),
@@ -78,7 +78,7 @@ def _gpus_among(options: Options, name: str) -> Gpus:
     return gpus
 
 
-def node_count(demand: Demand, gpus_in_a_node: Callable[[], int]) -> int:
+def node_count(demand: ResourceDemand, gpus_in_a_node: Callable[[], int]) -> int:
     """The job's nodes, given or implied; 0 where Slurm is free to choose."""
     if demand.nodes:
         return min(demand.nodes, demand.tasks or demand.nodes)  # sbatch gives no node less than a task
@@ -97,7 +97,7 @@ def node_count(demand: Demand, gpus_in_a_node: Callable[[], int]) -> int:
     return _divide_up(gpus, per_node) if per_node else 0
 
 
-def total_tasks(demand: Demand, nodes: int) -> int:
+def total_tasks(demand: ResourceDemand, nodes: int) -> int:
     """What sbatch would call SLURM_NTASKS; 0 where it would not say."""
     gpus = sum(demand.gpus.values()) or nodes * sum(demand.gpus_per_node.values())
     if demand.tasks or demand.tasks_per_node:
@@ -107,7 +107,7 @@ def total_tasks(demand: Demand, nodes: int) -> int:
     return gpus * demand.tasks_per_gpu
 
 
-def per_node_options(options: Options, demand: Demand, nodes: int) -> Options:
+def per_node_options(options: Options, demand: ResourceDemand, nodes: int) -> Options:
     """`options` with every total replaced by a value for one node."""
     added = []
     tasks = demand.tasks_per_node or _divide_up(total_tasks(demand, nodes), nodes)
@@ -120,7 +120,7 @@ def per_node_options(options: Options, demand: Demand, nodes: int) -> Options:
     return options.without(_TOTALS).plus(*added)
 
 
-def _gpus_per_node(demand: Demand, nodes: int, tasks: int) -> Gpus:
+def _gpus_per_node(demand: ResourceDemand, nodes: int, tasks: int) -> Gpus:
     if demand.gpus:
         return {kind: _divide_up(count, nodes) for kind, count in demand.gpus.items()}
     if demand.tasks_per_gpu:
@@ -128,7 +128,7 @@ def _gpus_per_node(demand: Demand, nodes: int, tasks: int) -> Gpus:
     return {kind: count * tasks for kind, count in demand.gpus_per_task.items()}
 
 
-def plain_environment(options: Options, demand: Demand, nodes: int) -> dict[str, str | None]:
+def plain_environment(options: Options, demand: ResourceDemand, nodes: int) -> dict[str, str | None]:
     """What plain sbatch would tell the script about the options that `per_node_options` rewrites."""
     tasks = total_tasks(demand, nodes)
     per_task = [item for item in options.get("tres-per-task").split(",") if item]

@@ -26,7 +26,7 @@ _FOREIGN = re.compile(rb"^#(?:PBS|BSUB)[ \t]*-", re.MULTILINE)
 _UTF16_STARTS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"#\0", b"\0#")
 
 
-class Script(NamedTuple):
+class UserScript(NamedTuple):
     body: bytes
     job_name: str  # what sbatch calls the job when nobody else does
     path: str = ""  # absolute; empty for --wrap and standard input
@@ -44,21 +44,23 @@ class Directives(NamedTuple):
     misplaced: str = ""  # an option of nvl's on an #SBATCH line, where sbatch would refuse it
 
 
-def wrapped(command: str) -> Script:
+def wrapped(command: str) -> UserScript:
     # As many lines as sbatch puts first, so that the shell's messages name the same line.
-    return Script(b"#!/bin/sh\n# The command of --wrap.\n\n" + os.fsencode(command) + b"\n", "wrap")
+    return UserScript(b"#!/bin/sh\n# The command of --wrap.\n\n" + os.fsencode(command) + b"\n", "wrap")
 
 
-def read_script(name: str | None, environ: Mapping[str, str]) -> Script:
+def read_script(name: str | None, environ: Mapping[str, str]) -> UserScript:
     """The named script, or else the one on standard input."""
     if name is None:
         body = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
         if len(body) > MAX_BYTES:
             raise NvlError(f"the script is larger than the limit of {MAX_BYTES // MEGABYTE} MB.")
-        script = Script(body, "sbatch", consumed=True)
+        script = UserScript(body, "sbatch", consumed=True)
     else:
         path = _find(name, environ)
-        script = Script(read_bytes(path, MAX_BYTES), os.path.basename(name), path, not os.path.isfile(path))
+        script = UserScript(
+            read_bytes(path, MAX_BYTES), os.path.basename(name), path, not os.path.isfile(path)
+        )
     check(script)
     return script
 
@@ -72,7 +74,7 @@ def _find(name: str, environ: Mapping[str, str]) -> str:
     raise NvlError(f"there is no script {name!r}.\nCheck the path; options go before the script's name.")
 
 
-def check(script: Script) -> None:
+def check(script: UserScript) -> None:
     """Refuse what sbatch refuses, and say how to mend it."""
     body, file = script.body, shlex.quote(script.path) if script.path else "FILE"
     if not body.strip():
@@ -95,7 +97,7 @@ def check(script: Script) -> None:
     raise NvlError(f"{script.label} {fault}.\n{cure}")
 
 
-def read_directives(script: Script) -> Directives:
+def read_directives(script: UserScript) -> Directives:
     """The options in the comments that come before the script's first command."""
     words: dict[bool, list[str]] = {True: [], False: []}
     heterogeneous = False

@@ -11,22 +11,22 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack, rack_of_node
 from slurm_nvl.model.slices import SlicePlan, plan_slices
-from slurm_nvl.submit.nvl_options import Wishes
-from slurm_nvl.submit.site import Floor, TargetCluster
+from slurm_nvl.submit.nvl_options import NvlOptions
+from slurm_nvl.submit.target_cluster import TargetCluster, UsableRacks
 
 
-class Job(NamedTuple):
+class JobNeeds(NamedTuple):
     """What the decision depends on."""
 
     nodes: int  # 0 where Slurm is free to choose
-    wishes: Wishes
+    nvl: NvlOptions
     obstacle: str = ""  # why no supervisor can run it, as the end of a sentence
     untouchable: bool = False  # not even --segment may be added
     named: tuple[str, ...] = ()  # --nodelist
     excluded: tuple[str, ...] = ()
 
 
-class Plain(NamedTuple):
+class PlainJob(NamedTuple):
     """A job for sbatch, without spares."""
 
     reason: str = ""  # empty where nobody would expect any
@@ -34,46 +34,46 @@ class Plain(NamedTuple):
     slices: int = 0  # set where the segments are all that the user asked for
 
 
-class Sliced(NamedTuple):
+class SlicedJob(NamedTuple):
     plan: SlicePlan
     required: tuple[tuple[str, ...], ...] = ()  # the named nodes of the first slices
     off_limits: tuple[str, ...] = ()  # the nodes left out of a --nodelist that offers a choice
 
 
-def decide(job: Job, site: TargetCluster) -> Plain | Sliced:
-    wishes, nodes = job.wishes, job.nodes
-    asked = wishes.sized or bool(wishes.protection)
+def decide(job: JobNeeds, cluster: TargetCluster) -> PlainJob | SlicedJob:
+    nvl, nodes = job.nvl, job.nodes
+    asked = nvl.sized or bool(nvl.protection)
     if job.untouchable:
-        return Plain(job.obstacle)
+        return PlainJob(job.obstacle)
     if not nodes:
         reason = "its node count is left to Slurm (give --nodes=N)" if asked else ""
-        return Plain(job.obstacle or reason, wishes.slice_size if wishes.sized else 0)
-    if nodes == 1 and not wishes.protection:
-        return Plain()
+        return PlainJob(job.obstacle or reason, nvl.slice_size if nvl.sized else 0)
+    if nodes == 1 and not nvl.protection:
+        return PlainJob()
 
-    floor = site.floor
-    if floor.defect and (asked or nodes >= wishes.slice_size):
-        raise NvlError(floor.defect)
-    if floor.defect or not floor.rack_size:
-        return Plain("its partition has no racks" if asked or nodes >= wishes.slice_size else "")
+    usable = cluster.usable
+    if usable.defect and (asked or nodes >= nvl.slice_size):
+        raise NvlError(usable.defect)
+    if usable.defect or not usable.rack_size:
+        return PlainJob("its partition has no racks" if asked or nodes >= nvl.slice_size else "")
 
-    size = wishes.slice_size
-    if wishes.sized and size > floor.rack_size:
-        plan_slices(nodes, floor.rack_size, size)  # refuses, with the way out
-    if nodes <= floor.rack_size and nodes != size and not (wishes.sized and nodes > size):
-        if not wishes.protection:
+    size = nvl.slice_size
+    if nvl.sized and size > usable.rack_size:
+        plan_slices(nodes, usable.rack_size, size)  # refuses, with the way out
+    if nodes <= usable.rack_size and nodes != size and not (nvl.sized and nodes > size):
+        if not nvl.protection:
             reason = f"it fits one rack but is no slice of {size} (--spares=N asks for some)"
-            return Plain(job.obstacle or reason, nodes)
+            return PlainJob(job.obstacle or reason, nodes)
         size = nodes
-    if job.obstacle and not wishes.sized and (nodes % size or size > floor.rack_size):
-        return Plain(job.obstacle)
-    if job.obstacle or (wishes.recovery == "off" and _in_rack_order(floor.racks)):
-        if nodes % size or size > floor.rack_size:
-            plan_slices(nodes, floor.rack_size, size)  # as above; segments have no limit on their number
-        return Plain(job.obstacle, size, 0 if job.obstacle else nodes // size)
+    if job.obstacle and not nvl.sized and (nodes % size or size > usable.rack_size):
+        return PlainJob(job.obstacle)
+    if job.obstacle or (nvl.recovery == "off" and _in_rack_order(usable.racks)):
+        if nodes % size or size > usable.rack_size:
+            plan_slices(nodes, usable.rack_size, size)  # as above; segments have no limit on their number
+        return PlainJob(job.obstacle, size, 0 if job.obstacle else nodes // size)
 
-    spares = 0 if wishes.recovery == "off" else wishes.spares
-    return _place(plan_slices(nodes, floor.rack_size, size, spares, wishes.min_spares), job, floor)
+    spares = 0 if nvl.recovery == "off" else nvl.spares
+    return _place(plan_slices(nodes, usable.rack_size, size, spares, nvl.min_spares), job, usable)
 
 
 def _in_rack_order(racks: Sequence[Rack]) -> bool:
@@ -83,28 +83,28 @@ def _in_rack_order(racks: Sequence[Rack]) -> bool:
     return sum(1 for _ in runs) == len(racks)
 
 
-def _place(plan: SlicePlan, job: Job, floor: Floor) -> Plain | Sliced:
+def _place(plan: SlicePlan, job: JobNeeds, usable: UsableRacks) -> PlainJob | SlicedJob:
     named, barred = dict.fromkeys(job.named), set(job.excluded)
-    if not floor.racks:
+    if not usable.racks:
         chunks = _chunks(list(named), plan.size) if len(named) <= plan.nodes else []
-        return Sliced(plan, tuple(chunks))
+        return SlicedJob(plan, tuple(chunks))
 
-    homes = rack_of_node(floor.racks)
+    homes = rack_of_node(usable.racks)
     if stranger := next((node for node in named if node not in homes), None):
-        return Plain(f"--nodelist names {stranger}, which is in none of its partition's racks")
+        return PlainJob(f"--nodelist names {stranger}, which is in none of its partition's racks")
     offers_choice = len(named) > plan.nodes
     off_limits = tuple(node for node in homes if node not in named) if offers_choice else ()
     required = [
         chunk
-        for rack in (() if offers_choice else floor.racks)
+        for rack in (() if offers_choice else usable.racks)
         for chunk in _chunks([node for node in rack.nodes if node in named], plan.size)
     ]
     if len(required) > plan.count:
-        return Plain(f"the nodes of its --nodelist do not fall into {plan.count} slices of {plan.size}")
+        return PlainJob(f"the nodes of its --nodelist do not fall into {plan.count} slices of {plan.size}")
 
     barred.update(off_limits)
-    room = [sum(node not in barred for node in rack.nodes) for rack in floor.racks]
-    return Sliced(_affordable(plan, room), tuple(required), off_limits)
+    room = [sum(node not in barred for node in rack.nodes) for rack in usable.racks]
+    return SlicedJob(_affordable(plan, room), tuple(required), off_limits)
 
 
 def _chunks(nodes: list[str], size: int) -> list[tuple[str, ...]]:

@@ -20,7 +20,7 @@ from slurm_nvl.model.scheduling_rules import WallLimit
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.submit.options import Options
-from slurm_nvl.submit.site import Floor, TargetCluster
+from slurm_nvl.submit.target_cluster import TargetCluster, UsableRacks
 
 _TOLERATED_DELAY_SECONDS = 60
 
@@ -30,13 +30,13 @@ def minutes_in(text: str) -> int:
     return -(-(parse_slurm_time(text) or 0) // 60)
 
 
-def own_limit(options: Options, floor: Floor) -> int:
+def own_limit(options: Options, usable: UsableRacks) -> int:
     """The job's time limit in minutes; 0 if it has none, or if Slurm may shorten it."""
     if options.last_of("time-min", "deadline"):
         return 0
     if "time" in options:
         return minutes_in(options.get("time"))
-    return minutes_in(floor.partitions[0].default_time) if len(floor.partitions) == 1 else 0
+    return minutes_in(usable.partitions[0].default_time) if len(usable.partitions) == 1 else 0
 
 
 def ceiling(own: int, limits: Iterable[WallLimit], qos_names: Sequence[str], account: str) -> int | None:
@@ -79,25 +79,25 @@ def waiting_limit(
     plan: SlicePlan,
     options: Options,
     one_slice: Sequence[str],
-    site: TargetCluster,
+    cluster: TargetCluster,
     environ: Mapping[str, str],
 ) -> int:
     """The minutes to ask for while the job waits; 0 where its own limit serves as well or better."""
-    slurm, floor = site.slurm, site.floor
-    own = own_limit(options, floor)
-    if plan.count < 2 or not own or not floor.partitions or "clusters" in options:
+    slurm, usable = cluster.slurm, cluster.usable
+    own = own_limit(options, usable)
+    if plan.count < 2 or not own or not usable.partitions or "clusters" in options:
         return 0
     try:
-        queue = slurm.queue_forecast([partition.name for partition in floor.partitions])
+        queue = slurm.queue_forecast([partition.name for partition in usable.partitions])
         longer = {minutes for minutes in map(minutes_in, queue.running_limits) if minutes > own}
-        if not longer or _can_start_now(plan, options, site, queue, own):
+        if not longer or _can_start_now(plan, options, cluster, queue, own):
             return 0
         limits = slurm.wall_limits(str(os.getuid()))
     except SlurmError:
         return 0  # the job is as well off as it would be without nvl
     qos_names = options.get("qos").split(",") if "qos" in options else []
-    qos_names += [partition.qos for partition in floor.partitions] if qos_names else []
-    caps = [minutes_in(partition.max_time) for partition in floor.partitions]
+    qos_names += [partition.qos for partition in usable.partitions] if qos_names else []
+    caps = [minutes_in(partition.max_time) for partition in usable.partitions]
     caps.append(ceiling(own, limits, qos_names, options.get("account")) or 0)
     cap = min(filter(None, [*caps, max(longer)]))
     return longest_harmless(
@@ -108,13 +108,13 @@ def waiting_limit(
 
 
 def _can_start_now(
-    plan: SlicePlan, options: Options, site: TargetCluster, queue: QueueForecast, own: int
+    plan: SlicePlan, options: Options, cluster: TargetCluster, queue: QueueForecast, own: int
 ) -> bool:
     """Whether the racks are idle, or kept for a job that starts after this one would end."""
     if options.last_of("begin", "constraint", "dependency", "exclude", "hold", "nodefile", "nodelist"):
         return False
-    usable = {"idle", "cloud", "dynamic_norm"}
-    if queue.next_start is None or queue.next_start > site.clock.time() + own * 60:
-        usable.add("planned")
-    free = {node.name for node in site.slurm.nodes().values() if node.state <= usable}
-    return fits(plan, site.floor.racks, free)
+    available = {"idle", "cloud", "dynamic_norm"}
+    if queue.next_start is None or queue.next_start > cluster.clock.time() + own * 60:
+        available.add("planned")
+    free = {node.name for node in cluster.slurm.nodes().values() if node.state <= available}
+    return fits(plan, cluster.usable.racks, free)

@@ -1,4 +1,4 @@
-"""From a request to the exact call of sbatch. Nothing here submits or writes."""
+"""From the user's call to the one that sbatch gets. Nothing here submits or writes."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from slurm_nvl.model.variables import outside_any_run, without_het_variables
 from slurm_nvl.model.words import counted
 from slurm_nvl.slurm.programs import commands_folder
 from slurm_nvl.submit import components, grammar, resources, stretch
-from slurm_nvl.submit.nvl_options import SubmitSettings, Wishes, read_wishes
+from slurm_nvl.submit.nvl_options import NvlOptions, SubmitSettings, read_nvl_options
 from slurm_nvl.submit.options import Options, UnreadableError
-from slurm_nvl.submit.request import Request, hosts
-from slurm_nvl.submit.shape import Job, Plain, Sliced, decide
-from slurm_nvl.submit.site import TargetCluster
+from slurm_nvl.submit.sbatch_call import SbatchCall, hosts
+from slurm_nvl.submit.shape import JobNeeds, PlainJob, SlicedJob, decide
+from slurm_nvl.submit.target_cluster import TargetCluster
 
 _SRUN_BY_PATH = re.compile(rb"^[ \t]*(?:exec |time )?((?:/[\w.-]+)+/srun)\s", re.MULTILINE)
 
@@ -36,60 +36,62 @@ class Submission(NamedTuple):
     note_is_warning: bool = False  # the user asked for something that the job does not get
 
 
-def prepare(request: Request, site: TargetCluster, settings: SubmitSettings, run: RunSettings) -> Submission:
-    options = request.options
-    wishes = read_wishes(options, settings)
+def prepare(
+    call: SbatchCall, cluster: TargetCluster, settings: SubmitSettings, run: RunSettings
+) -> Submission:
+    options = call.options
+    nvl = read_nvl_options(options, settings)
     try:
-        if request.unreadable:
-            raise UnreadableError(request.unreadable)
+        if call.unreadable:
+            raise UnreadableError(call.unreadable)
         demand = resources.read_demand(options)
         named = hosts(options, "nodefile" if "nodefile" in options else "nodelist")
         excluded = hosts(options, "exclude")
     except UnreadableError as error:
         if "dry-run" in options:
             raise
-        return _plain(request, wishes, Plain(), 0)._replace(
+        return _plain(call, nvl, PlainJob(), 0)._replace(
             note=f"{error} The job goes to sbatch as it is.", note_is_warning=True
         )
 
     if named and not demand.nodes and not demand.flexible:
         demand = demand._replace(nodes=len(named))
-    untouchable = _why_untouchable(request)
-    nodes = 0 if untouchable else resources.node_count(demand, site.gpus_in_a_node)
-    obstacle = untouchable or _why_unsupervised(options, wishes)
-    shape = decide(Job(nodes, wishes, obstacle, bool(untouchable), named, excluded), site)
-    if isinstance(shape, Sliced):
-        return _sliced(request, wishes, shape, demand, site, settings, run)
-    if not demand.nodes and shape.segment == nodes and not wishes.sized:
+    untouchable = _why_untouchable(call)
+    nodes = 0 if untouchable else resources.node_count(demand, cluster.gpus_in_a_node)
+    obstacle = untouchable or _why_unsupervised(options, nvl)
+    shape = decide(JobNeeds(nodes, nvl, obstacle, bool(untouchable), named, excluded), cluster)
+    if isinstance(shape, SlicedJob):
+        return _sliced(call, nvl, shape, demand, cluster, settings, run)
+    if not demand.nodes and shape.segment == nodes and not nvl.sized:
         shape = shape._replace(segment=0)  # Slurm may well use more nodes than the fewest that would do
-    return _plain(request, wishes, shape, 0 if demand.nodes else nodes)
+    return _plain(call, nvl, shape, 0 if demand.nodes else nodes)
 
 
 def prepare_or_pass_on(
-    request: Request, site: TargetCluster, settings: SubmitSettings, run: RunSettings
+    call: SbatchCall, cluster: TargetCluster, settings: SubmitSettings, run: RunSettings
 ) -> Submission:
     """For a script that called plain sbatch: nobody could act on a refusal, so its job goes as it is."""
     try:
-        return prepare(request, site, settings, run)
+        return prepare(call, cluster, settings, run)
     except NvlError as refusal:
         cause = str(refusal).splitlines()[0]
-        plain = _plain(request, read_wishes(Options(), settings), Plain(), 0)
+        plain = _plain(call, read_nvl_options(Options(), settings), PlainJob(), 0)
         return plain._replace(note=f"{cause} The job goes to sbatch as it is.", note_is_warning=True)
 
 
-def _why_untouchable(request: Request) -> str:
-    options = request.options
-    if request.directives.heterogeneous or len(request.command_line.components) > 1:
+def _why_untouchable(call: SbatchCall) -> str:
+    options = call.options
+    if call.directives.heterogeneous or len(call.command_line.components) > 1:
         return "it is already heterogeneous"
-    if request.directives.foreign and "ignore-pbs" not in options:
+    if call.directives.foreign and "ignore-pbs" not in options:
         return "only sbatch reads its #PBS or #BSUB lines (add --ignore-pbs)"
-    by_host_file = request.environ.get("SLURM_HOSTFILE") and not options.last_of("nodelist", "nodefile")
+    by_host_file = call.environ.get("SLURM_HOSTFILE") and not options.last_of("nodelist", "nodefile")
     if by_host_file or options.get("distribution").lower().startswith("arbitrary"):
         return "it lays out its own tasks"
     return "it runs outside Slurm" if "external" in options else ""
 
 
-def _why_unsupervised(options: Options, wishes: Wishes) -> str:
+def _why_unsupervised(options: Options, nvl: NvlOptions) -> str:
     if options.get("array"):
         return "it is an array"
     if options.get("container") or "container-image" in options:
@@ -99,14 +101,14 @@ def _why_unsupervised(options: Options, wishes: Wishes) -> str:
     return ""
 
 
-def _plain(request: Request, wishes: Wishes, shape: Plain, implied_nodes: int) -> Submission:
+def _plain(call: SbatchCall, nvl: NvlOptions, shape: PlainJob, implied_nodes: int) -> Submission:
     """The user's own call, with at most a segment size and a tag added."""
-    options, script = request.options, request.script
-    if request.directives.misplaced:
+    options, script = call.options, call.script
+    if call.directives.misplaced:
         raise UsageError(
-            f"sbatch would refuse `#SBATCH {request.directives.misplaced}`.\nStart that line with #NVL."
+            f"sbatch would refuse `#SBATCH {call.directives.misplaced}`.\nStart that line with #NVL."
         )
-    if wishes.min_spares:
+    if nvl.min_spares:
         raise NvlError(
             f"--min-spares cannot be met: this job gets no spares, as {shape.reason or 'it has no slices'}.\n"
             "Drop --min-spares to run it without."
@@ -115,46 +117,46 @@ def _plain(request: Request, wishes: Wishes, shape: Plain, implied_nodes: int) -
     if shape.segment and ("segment" not in options or "slice-size" in options):
         added.append(Option("segment", str(shape.segment)))
         added += [Option("nodes", str(implied_nodes))] if implied_nodes else []
-    if wishes.preemptible or wishes.checkpoint_interval or shape.slices > 1:
-        tag = _tag(options, wishes, segment=shape.segment)
+    if nvl.preemptible or nvl.checkpoint_interval or shape.slices > 1:
+        tag = _tag(options, nvl, segment=shape.segment)
         added.append(Option("comment", tag.attach(options.get("comment"))))
-    if wishes.preemptible and "requeue" not in options:
+    if nvl.preemptible and "requeue" not in options:
         added.append(Option("requeue"))
-    operands = request.command_line.operands
+    operands = call.command_line.operands
     if script.consumed and operands:
         added.append(Option("job-name", options.get("job-name") or script.job_name))
         operands = ["/dev/stdin", *operands[1:]]
 
-    first, *later = request.command_line.components
+    first, *later = call.command_line.components
     argv = ["sbatch", *first, *map(str, added), *(word for part in later for word in (":", *part))]
     argv += ["--", *operands] if operands and operands[0].startswith("-") else operands
     note = f"no spares for this job: {shape.reason}." if shape.reason else ""
-    if note and wishes.protection:
-        note += f" Ignoring {', '.join(wishes.protection)}."
+    if note and nvl.protection:
+        note += f" Ignoring {', '.join(nvl.protection)}."
     return Submission(
         argv,
-        _without_parent_run(request.environ),
+        _without_parent_run(call.environ),
         script.body if script.consumed else None,
         [shape.segment] * shape.slices,
         note,
-        bool(wishes.protection),
+        bool(nvl.protection),
     )
 
 
 def _sliced(
-    request: Request,
-    wishes: Wishes,
-    shape: Sliced,
-    demand: resources.Demand,
-    site: TargetCluster,
+    call: SbatchCall,
+    nvl: NvlOptions,
+    shape: SlicedJob,
+    demand: resources.ResourceDemand,
+    cluster: TargetCluster,
     settings: SubmitSettings,
     run: RunSettings,
 ) -> Submission:
-    options, plan = request.options, shape.plan
+    options, plan = call.options, shape.plan
     anchor = settings.anchor_partition
     tag = _tag(
         options,
-        wishes,
+        nvl,
         slices=plan.count,
         size=plan.size,
         spares=plan.spares,
@@ -166,12 +168,12 @@ def _sliced(
     if "/" in options.get("exclude"):  # a follower is submitted later, and from elsewhere
         per_node = per_node.plus(Option("exclude", hostlist.compress(hosts(options, "exclude"))))
     common = components.common_options(per_node.without(["requeue", "no-requeue"]), shape).plus(
-        Option("job-name", options.get("job-name") or request.script.job_name),
+        Option("job-name", options.get("job-name") or call.script.job_name),
         options.last_of("requeue", "no-requeue") or Option("requeue"),
         Option("comment", tag.attach(options.get("comment"))),
     )
 
-    environ = _without_parent_run(request.environ)
+    environ = _without_parent_run(call.environ)
     environ.pop("SLURM_RESTART_COUNT", None)  # a parent job's; Slurm overwrites it only at a requeue
     # The components spell out what the SBATCH_* variables said, so only the script gets to see them.
     withheld = {name: environ.pop(name) for name in grammar.VARIABLES if name in environ}
@@ -180,25 +182,25 @@ def _sliced(
     restored = {name: value for name, value in withheld.items() if everything or name in exported}
 
     one_slice = [str(components.nodes_option(plan)), *components.slice_options(common)]
-    longer = stretch.waiting_limit(plan, options, one_slice, site, environ) if settings.stretch_time else 0
-    limit = str(stretch.own_limit(options, site.floor)) if longer else ""
+    longer = stretch.waiting_limit(plan, options, one_slice, cluster, environ) if settings.stretch_time else 0
+    limit = str(stretch.own_limit(options, cluster.usable)) if longer else ""
     if limit:
         common = common.plus(Option("time", limit))  # or the last slice would keep the longer one
 
     spec = RunSpec(
         plan=plan,
-        script=request.script.body,
+        script=call.script.body,
         token=os.urandom(8).hex(),
-        script_path=request.script.path,
-        arguments=tuple(request.command_line.operands[1:]),
-        recovery=wishes.recovery,
-        max_recoveries=wishes.max_recoveries,
-        requeue=wishes.requeue,
+        script_path=call.script.path,
+        arguments=tuple(call.command_line.operands[1:]),
+        recovery=nvl.recovery,
+        max_recoveries=nvl.max_recoveries,
+        requeue=nvl.requeue,
         anchored=bool(anchor),
         time_limit=limit,
         signal=options.get("signal"),
-        swap_signal=wishes.swap_signal,
-        watchdog_seconds=wishes.watchdog_seconds,
+        swap_signal=nvl.swap_signal,
+        watchdog_seconds=nvl.watchdog_seconds,
         environment={**restored, **resources.plain_environment(options, demand, plan.nodes)},
         slice_options=components.slice_options(common),
         required_nodes=hostlist.compress(node for nodes in shape.required for node in nodes),
@@ -208,7 +210,7 @@ def _sliced(
     note = _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(
         limit
     )
-    if bypass := _SRUN_BY_PATH.search(request.script.body):
+    if bypass := _SRUN_BY_PATH.search(call.script.body):
         note += f" Write srun for {os.fsdecode(bypass[1])}, which cannot see the slices."
     return Submission(
         components.command_line(components.components(common, shape, anchor, longer)),
@@ -220,11 +222,11 @@ def _sliced(
     )
 
 
-def _tag(options: Options, wishes: Wishes, **shape: Any) -> JobTag:
+def _tag(options: Options, nvl: NvlOptions, **shape: Any) -> JobTag:
     signal = options.get("signal")
     return JobTag(
-        preemptible=wishes.preemptible,
-        checkpoint_interval=wishes.checkpoint_interval,
+        preemptible=nvl.preemptible,
+        checkpoint_interval=nvl.checkpoint_interval,
         signal=signal if re.fullmatch(r"[\w:@]+", signal) else "",
         **shape,
     )

@@ -19,7 +19,7 @@ from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.releases import require_support
 from slurm_nvl.topology import drift, installed, slurm_file
 from slurm_nvl.topology.findings import Finding, listed
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.lint import lint
 from slurm_nvl.topology.slurm_file import BlockTopology, Form, TopologyFile
 
@@ -31,8 +31,8 @@ _MOST_REASONS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Change:
-    site: Site
+class TopologyChange:
+    target: TargetSlurm
     new: TopologyFile
     text: str
     old: TopologyFile | None  # the file in use, which may be of the other form
@@ -45,7 +45,7 @@ class Change:
         return self.old_bytes != self.text.encode() or bool(self.drift_from(self.loaded))
 
     def drift_from(self, loaded: BlockTopology) -> list[Finding]:
-        return drift.from_controller(self.new.main, self.new.path, loaded, self.site.conf)
+        return drift.from_controller(self.new.main, self.new.path, loaded, self.target.conf)
 
     def diff(self) -> str:
         before = decode(self.old_bytes or b"").splitlines()
@@ -53,25 +53,27 @@ class Change:
         return "\n".join(lines)
 
 
-def prepare(slurm: SlurmClient, text: str, form: Form, site: Site, old: TopologyFile | None) -> Change:
+def prepare(
+    slurm: SlurmClient, text: str, form: Form, target: TargetSlurm, old: TopologyFile | None
+) -> TopologyChange:
     """Nothing is written here. A file that slurmctld would die on or not read is refused, force or not."""
-    require_support(site.release, form)
-    path = installed.path_of(site, form)
-    if not site.conf:
+    require_support(target.release, form)
+    path = installed.path_of(target, form)
+    if not target.conf:
         raise NvlError(
             f"there is no slurm.conf beside {path}.\nRun this on the controller, or set SLURM_CONF."
         )
-    if form == "conf" and installed.form_in_use(site) == "yaml":
+    if form == "conf" and installed.form_in_use(target) == "yaml":
         raise NvlError(f"topology.yaml would hide {path}.\nUse --format yaml, or move topology.yaml away.")
-    if form == "conf" and not site.conf.uses_blocks:
-        raise NvlError(f"{site.conf.path} lacks TopologyPlugin=topology/block.\nAdd that line first.")
+    if form == "conf" and not target.conf.uses_blocks:
+        raise NvlError(f"{target.conf.path} lacks TopologyPlugin=topology/block.\nAdd that line first.")
     new = slurm_file.parse(text, path, form)
-    findings = lint(new, site)
+    findings = lint(new, target)
     if fatal := [finding.message for finding in findings if finding.level == "fatal"]:
         reasons = "\n".join(fatal[:_MOST_REASONS_SHOWN])
         raise NvlError(f"slurmctld would die on the new file, so nothing was changed.\n{reasons}")
     old_bytes = read_bytes(path) if os.path.exists(path) else None
-    return Change(site, new, text, old, old_bytes, installed.loaded(slurm, old), findings)
+    return TopologyChange(target, new, text, old, old_bytes, installed.loaded(slurm, old), findings)
 
 
 def harm(before: BlockTopology, after: BlockTopology, max_lost_percent: float) -> str | None:
@@ -87,13 +89,13 @@ def harm(before: BlockTopology, after: BlockTopology, max_lost_percent: float) -
     return None
 
 
-def refuse_harm(change: Change, max_lost_percent: float) -> None:
+def refuse_harm(change: TopologyChange, max_lost_percent: float) -> None:
     before = change.loaded if change.loaded.blocks or not change.old else change.old.main
     if reason := harm(before, change.new.main, max_lost_percent):
         raise NvlError(f"{reason}\nNothing was changed. Is the inventory complete? If so, add --force.")
 
 
-def install(slurm: SlurmClient, clock: Clock, change: Change, patience: float) -> None:
+def install(slurm: SlurmClient, clock: Clock, change: TopologyChange, patience: float) -> None:
     path = change.new.path
     with _alone_in(os.path.dirname(path) or "."), _signals_as_interrupts():
         if (read_bytes(path) if os.path.exists(path) else None) != change.old_bytes:
@@ -102,7 +104,7 @@ def install(slurm: SlurmClient, clock: Clock, change: Change, patience: float) -
             installed.replace(path + BACKUP_SUFFIX, change.old_bytes or b"")
         try:
             installed.replace(path, change.text)
-            _load(slurm, clock, change.new, change.new.main, change.site, patience)
+            _load(slurm, clock, change.new, change.new.main, change.target, patience)
         except (SlurmError, KeyboardInterrupt) as error:
             cause = str(error).partition("\n")[0] or "interrupted."
             raise NvlError(
@@ -115,7 +117,7 @@ def _load(
     clock: Clock,
     file: TopologyFile | None,
     wanted: BlockTopology,
-    site: Site,
+    target: TargetSlurm,
     patience: float,
 ) -> None:
     """Reconfigure, and wait until the controller shows `wanted`."""
@@ -125,7 +127,7 @@ def _load(
     while True:
         try:
             loaded = installed.loaded(slurm.with_timeout(max(deadline - clock.monotonic(), 1)), file)
-            if not (differences := drift.from_controller(wanted, "the file", loaded, site.conf)):
+            if not (differences := drift.from_controller(wanted, "the file", loaded, target.conf)):
                 return
             raise SlurmError(f"{differences[0].message} Does slurmctld read this copy of the file?")
         except SlurmError:
@@ -134,7 +136,7 @@ def _load(
         clock.sleep(_POLL_SECONDS)
 
 
-def _roll_back(slurm: SlurmClient, clock: Clock, change: Change, patience: float) -> str:
+def _roll_back(slurm: SlurmClient, clock: Clock, change: TopologyChange, patience: float) -> str:
     path = change.new.path
     if change.old_bytes is None:
         with contextlib.suppress(FileNotFoundError):
@@ -143,7 +145,7 @@ def _roll_back(slurm: SlurmClient, clock: Clock, change: Change, patience: float
         installed.replace(path, change.old_bytes)
     undone = f"{path} is {'removed again' if change.old_bytes is None else 'back as it was'}"
     try:
-        _load(slurm, clock, change.old, change.loaded, change.site, patience)
+        _load(slurm, clock, change.old, change.loaded, change.target, patience)
     except SlurmDownError:
         return f"{undone}, but SLURMCTLD DOES NOT ANSWER.\nRead its log, and start it. Running jobs go on."
     except SlurmError as error:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import networkx as nx
 
 from slurm_nvl.model.hostlist import natural_key
-from slurm_nvl.topology.sources import Cable, Claim, Kind
+from slurm_nvl.topology.sources import Cable, Kind, RackClaim
 
 _NODE, _SWITCH = "node", "switch"
 
 
-def claims_from_cables(cables: Sequence[Cable]) -> list[Claim]:
+def claims_from_cables(cables: Sequence[Cable]) -> list[RackClaim]:
     """Each domain is labelled by its first switch. A node cabled into two domains is claimed for both."""
     graph: nx.Graph[tuple[str, str]] = nx.Graph()
     graph.add_edges_from({((_NODE, cable.node), (_SWITCH, cable.switch)) for cable in cables})
@@ -27,9 +27,9 @@ def claims_from_cables(cables: Sequence[Cable]) -> list[Claim]:
         for cable in reversed(cables)
         if cable.switch in domain_of
     }
-    return [Claim(node, Kind.CABLING, domain, path, line) for (node, domain, path), line in claims.items()][
-        ::-1
-    ]
+    return [
+        RackClaim(node, Kind.CABLING, domain, path, line) for (node, domain, path), line in claims.items()
+    ][::-1]
 
 
 def _bridges(graph: nx.Graph[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -13,27 +13,29 @@ from slurm_nvl.slurm.errors import SlurmError, SlurmMissingError
 from slurm_nvl.topology import drift, installed
 from slurm_nvl.topology.findings import Finding, faults, worst_first
 from slurm_nvl.topology.generate import generate
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.lint import lint
 from slurm_nvl.topology.slurm_file import TopologyFile
 from slurm_nvl.topology.sources import Source
 
 
-def check(path: str, sources: Sequence[Source], site: Site, slurm: SlurmClient | None) -> list[Finding]:
+def check(
+    path: str, sources: Sequence[Source], target: TargetSlurm, slurm: SlurmClient | None
+) -> list[Finding]:
     """Without `slurm`, the controller is not asked."""
-    findings = _encoding(path) + _hidden(path, site)
+    findings = _encoding(path) + _hidden(path, target)
     try:
         file = installed.read(path)
     except NvlError as error:
         return [*findings, Finding("fatal", str(error))]
-    findings += lint(file, site)
+    findings += lint(file, target)
     if sources:
-        findings += _against_inventory(file, sources, site)
+        findings += _against_inventory(file, sources, target)
     if slurm:
-        findings += _against_controller(slurm, file, site)
-    if site.is_assumed:
+        findings += _against_controller(slurm, file, target)
+    if target.is_assumed:
         findings.append(
-            Finding("note", f"checked for Slurm {site.release}. Give yours with --slurm-version.")
+            Finding("note", f"checked for Slurm {target.release}. Give yours with --slurm-version.")
         )
     return worst_first(findings)
 
@@ -47,17 +49,17 @@ def _encoding(path: str) -> list[Finding]:
     return []
 
 
-def _hidden(path: str, site: Site) -> list[Finding]:
-    in_use = installed.path_of(site, installed.form_in_use(site))
-    is_installed_conf = os.path.realpath(path) == os.path.realpath(installed.path_of(site, "conf"))
+def _hidden(path: str, target: TargetSlurm) -> list[Finding]:
+    in_use = installed.path_of(target, installed.form_in_use(target))
+    is_installed_conf = os.path.realpath(path) == os.path.realpath(installed.path_of(target, "conf"))
     if is_installed_conf and in_use.endswith(".yaml"):
         return [Finding("silent", f"{path} is not read while {in_use} exists.")]
     return []
 
 
-def _against_inventory(file: TopologyFile, sources: Sequence[Source], site: Site) -> list[Finding]:
+def _against_inventory(file: TopologyFile, sources: Sequence[Source], target: TargetSlurm) -> list[Finding]:
     try:
-        wanted = generate(sources, site, "conf", previous=file)
+        wanted = generate(sources, target, "conf", previous=file)
     except NvlError as error:
         return [Finding("problem", str(error))]
     return faults(wanted.findings) + drift.between(
@@ -65,9 +67,9 @@ def _against_inventory(file: TopologyFile, sources: Sequence[Source], site: Site
     )
 
 
-def _against_controller(slurm: SlurmClient, file: TopologyFile, site: Site) -> list[Finding]:
+def _against_controller(slurm: SlurmClient, file: TopologyFile, target: TargetSlurm) -> list[Finding]:
     try:
-        return drift.from_controller(file.main, file.path, installed.loaded(slurm, file), site.conf)
+        return drift.from_controller(file.main, file.path, installed.loaded(slurm, file), target.conf)
     except SlurmMissingError:
         return [Finding("note", "there is no Slurm here, so no controller was asked.")]
     except SlurmError as error:

@@ -27,7 +27,7 @@ _UNREACHABLE = {"not_responding", "powered_down", "powering_up", "powering_down"
 _HARMLESS_FLAGS = {"cloud", "dynamic_norm", "dynamic_future", "planned"}
 
 
-class Answer(NamedTuple):
+class DiscoveredNode(NamedTuple):
     """A row of the inventory that `discover` writes. `note` says why a node could not tell."""
 
     node: str
@@ -45,21 +45,23 @@ def find_nodes(slurm: SlurmClient, names: Sequence[str]) -> list[Node]:
     return [known[name] for name in sorted(set(names) or known, key=natural_key)]
 
 
-def ask_all(slurm: SlurmClient, targets: Sequence[Node], allocate: bool, timeout: int) -> Iterator[Answer]:
+def ask_all(
+    slurm: SlurmClient, targets: Sequence[Node], allocate: bool, timeout: int
+) -> Iterator[DiscoveredNode]:
     """One srun for each node: a step over many fails as a whole when one of them is dead."""
     blocks = rack_of_node(slurm.racks())
     partitions = _partition_of_node(slurm) if allocate else {}
     patient = slurm.with_timeout(timeout)
     gres_tells = any(node.has_gpus for node in targets)
 
-    def answer(node: Node) -> Answer:
+    def answer(node: Node) -> DiscoveredNode:
         is_plain = gres_tells and not node.has_gpus and node.name not in blocks
         report = (
             NodeDomain()
             if is_plain
             else _ask(patient, node, partitions.get(node.name, "") if allocate else None)
         )
-        return Answer(node.name, *report[:3], blocks.get(node.name, ""), report.trouble)
+        return DiscoveredNode(node.name, *report[:3], blocks.get(node.name, ""), report.trouble)
 
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
@@ -91,7 +93,7 @@ def _ask(slurm: SlurmClient, node: Node, partition: str | None) -> NodeDomain:
         return NodeDomain(trouble=str(error).partition("\n")[0].rstrip("."))
 
 
-def silent_nodes(answers: Iterable[Answer]) -> list[Finding]:
+def silent_nodes(answers: Iterable[DiscoveredNode]) -> list[Finding]:
     cases = defaultdict(list)
     for answer in answers:
         if answer.note:
@@ -99,7 +101,7 @@ def silent_nodes(answers: Iterable[Answer]) -> list[Finding]:
     return [Finding("problem", f"{listed(nodes)}: no answer, as {why}.") for why, nodes in cases.items()]
 
 
-def as_csv(answers: Iterable[Answer]) -> str:
+def as_csv(answers: Iterable[DiscoveredNode]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([Answer._fields, *answers])
+    csv.writer(text, lineterminator="\n").writerows([DiscoveredNode._fields, *answers])
     return text.getvalue()

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from slurm_nvl.model.hostlist import natural_key
+from slurm_nvl.slurm.block_limits import sizes_in_effect
 from slurm_nvl.slurm.conf_file import SlurmConf
-from slurm_nvl.slurm.topology import sizes_in_effect
 from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.slurm_file import BlockTopology
 

@@ -19,7 +19,7 @@ from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.topology.cabling import claims_from_cables
 from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.names import block_name, digest
-from slurm_nvl.topology.sources import Claim, Kind, Source
+from slurm_nvl.topology.sources import Kind, RackClaim, Source
 
 _NAMING_ORDER = (Kind.SLURM_FILE, Kind.PLAIN, Kind.NETBOX, Kind.PREVIOUS)
 _DEFAULT_CLIQUE = "32766"
@@ -65,9 +65,9 @@ class _Assembly:
         self.graph: nx.Graph[Hashable] = nx.Graph()
         self.racks: dict[Domain, FoundRack] = {}
         self.rack_of: dict[Hashable, Domain] = {}  # for nodes and domains alike
-        self.evidence: dict[str, Claim] = {}  # why each node is where it is
-        self.overruled: list[Claim] = []
-        self.ties: dict[str, list[Claim]] = {}
+        self.evidence: dict[str, RackClaim] = {}  # why each node is where it is
+        self.overruled: list[RackClaim] = []
+        self.ties: dict[str, list[RackClaim]] = {}
         self.findings: list[Finding] = []
         self.unanswered = {node: why for source in sources for node, why in source.unanswered.items()}
         self.rackless = {node: source for source in sources for node in source.rackless}
@@ -95,11 +95,11 @@ class _Assembly:
             racks, self.rackless.keys() - self.evidence.keys() - self.unanswered.keys(), self.findings
         )
 
-    def _settle(self, claims: list[Claim]) -> dict[str, Claim]:
+    def _settle(self, claims: list[RackClaim]) -> dict[str, RackClaim]:
         """One claim for each node. Equals that disagree cancel out; a file against itself is refused."""
         if claims[0].kind in (Kind.PLAIN, Kind.NETBOX):
             claims = _in_one_spelling(claims)
-        settled: dict[str, Claim] = {}
+        settled: dict[str, RackClaim] = {}
         rivals = defaultdict(list)
         for claim in claims:
             if (first := settled.setdefault(claim.node, claim)) is not claim:
@@ -114,7 +114,7 @@ class _Assembly:
             self.ties = ties | self.ties
         return settled
 
-    def _add(self, kind: Kind, claims: Mapping[str, Claim]) -> None:
+    def _add(self, kind: Kind, claims: Mapping[str, RackClaim]) -> None:
         members = defaultdict(list)
         for claim in claims.values():
             members[claim.domain].append(claim)
@@ -142,7 +142,7 @@ class _Assembly:
         said_rackless = node in self.rackless and self.rackless[node].rackless[node].is_measured
         return said_rackless or node in self.unanswered or node in self.ties
 
-    def _match(self, kind: Kind, members: Mapping[str, list[Claim]]) -> dict[str, Domain]:
+    def _match(self, kind: Kind, members: Mapping[str, list[RackClaim]]) -> dict[str, Domain]:
         """The known rack, if any, that each of these domains is another view of."""
         overlaps = Counter(
             (label, self.rack_of[claim.node])
@@ -224,7 +224,7 @@ class _Assembly:
     def _problem(self, message: str) -> None:
         self.findings.append(Finding("problem", message))
 
-    def _name_for(self, claim: Claim) -> str:
+    def _name_for(self, claim: RackClaim) -> str:
         if not claim.kind.is_measured:
             return claim.domain
         origin = self.rack_of.get(Domain(claim.kind, claim.domain))
@@ -264,7 +264,7 @@ class _Assembly:
                 f"{self.evidence[nodes[0]].where}.\nIt goes to {name}."
             )
 
-    def _disagreement(self, nodes: Collection[str], one: Claim, other: Claim) -> str:
+    def _disagreement(self, nodes: Collection[str], one: RackClaim, other: RackClaim) -> str:
         return (
             f"{listed(nodes)}: in {self._name_for(one)} by {one.where}, "
             f"but in {self._name_for(other)} by {other.where}."
@@ -282,12 +282,12 @@ class _Assembly:
                 self._problem(f"{listed(nodes)}: left out, as {why}.")
 
 
-def _refines(better: Claim, claim: Claim) -> bool:
+def _refines(better: RackClaim, claim: RackClaim) -> bool:
     """One ClusterUUID may be divided into cliques."""
     return claim.kind is Kind.FABRIC_MANAGER and better.domain.startswith(claim.domain)
 
 
-def _in_one_spelling(claims: list[Claim]) -> list[Claim]:
+def _in_one_spelling(claims: list[RackClaim]) -> list[RackClaim]:
     """`Rack01` and `rack01` are one rack, called as most rows call it."""
     uses = Counter(claim.domain for claim in claims)
     usual = {label.casefold(): label for label in sorted(uses, key=lambda label: (uses[label], label))}
@@ -296,10 +296,10 @@ def _in_one_spelling(claims: list[Claim]) -> list[Claim]:
     return [claim._replace(domain=usual[claim.domain.casefold()]) for claim in claims]
 
 
-def _refuse_contradictions(ties: Iterable[list[Claim]]) -> None:
+def _refuse_contradictions(ties: Iterable[list[RackClaim]]) -> None:
     lines = []
     for claims in ties:
-        first_by_file: dict[str, Claim] = {}
+        first_by_file: dict[str, RackClaim] = {}
         for claim in claims:
             first = first_by_file.setdefault(claim.path, claim)
             if first.domain != claim.domain:
@@ -324,12 +324,14 @@ def _derived_name(domain: Domain) -> str:
 
 
 def _give_names(racks: list[FoundRack]) -> None:
-    wishes = [(rack, rack.labels[kind]) for kind in _NAMING_ORDER for rack in racks if kind in rack.labels]
-    wishes = [(rack, block_name(label)) for rack, label in wishes]
-    wishes += [(rack, _derived_name(rack.origin)) for rack in racks]
-    wishes += [(rack, f"{_derived_name(rack.origin)}-{digest(rack.origin.label)}") for rack in racks]
+    candidates = [
+        (rack, rack.labels[kind]) for kind in _NAMING_ORDER for rack in racks if kind in rack.labels
+    ]
+    candidates = [(rack, block_name(label)) for rack, label in candidates]
+    candidates += [(rack, _derived_name(rack.origin)) for rack in racks]
+    candidates += [(rack, f"{_derived_name(rack.origin)}-{digest(rack.origin.label)}") for rack in racks]
     taken = set()
-    for rack, name in wishes:
+    for rack, name in candidates:
         if not rack.name and name not in taken:
             rack.name = name
             taken.add(name)

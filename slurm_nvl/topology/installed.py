@@ -15,31 +15,35 @@ from slurm_nvl.slurm.conf_file import read_slurm_conf
 from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, OLDEST_RELEASE, Release, reads_yaml
 from slurm_nvl.topology import slurm_file
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.slurm_file import Block, BlockTopology, Form, TopologyFile
 from slurm_nvl.topology.sources import HEAD, MAX_FILE_BYTES, Source
 
 
-def find_site(
+def find_target(
     slurm: SlurmClient, release: Release | None, slurm_conf: str | None, rack_size: int | None, form: Form
-) -> Site:
+) -> TargetSlurm:
     """What is not given comes from this machine. With no Slurm, the file is made to load on every release."""
     local = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
     conf = read_slurm_conf(slurm_conf or local) if slurm_conf or os.path.exists(local) else None
     try:
-        return Site(release or slurm.release(), conf, rack_size)
+        return TargetSlurm(release or slurm.release(), conf, rack_size)
     except SlurmError:
-        return Site(FLEXIBLE_RELEASE if form == "yaml" else OLDEST_RELEASE, conf, rack_size, is_assumed=True)
+        return TargetSlurm(
+            FLEXIBLE_RELEASE if form == "yaml" else OLDEST_RELEASE, conf, rack_size, is_assumed=True
+        )
 
 
-def path_of(site: Site, form: Form) -> str:
-    return os.path.join(os.path.dirname(site.conf.path) if site.conf else slurm_folder(), f"topology.{form}")
+def path_of(target: TargetSlurm, form: Form) -> str:
+    return os.path.join(
+        os.path.dirname(target.conf.path) if target.conf else slurm_folder(), f"topology.{form}"
+    )
 
 
-def form_in_use(site: Site) -> Form:
+def form_in_use(target: TargetSlurm) -> Form:
     """topology.yaml hides topology.conf from a release that reads it."""
-    is_read = reads_yaml(site.release) or site.is_assumed
-    return "yaml" if is_read and os.path.exists(path_of(site, "yaml")) else "conf"
+    is_read = reads_yaml(target.release) or target.is_assumed
+    return "yaml" if is_read and os.path.exists(path_of(target, "yaml")) else "conf"
 
 
 def form_by_name(path: str) -> Form | None:

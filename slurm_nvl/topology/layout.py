@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.model.racks import NVL72_NODES
 from slurm_nvl.model.words import counted
+from slurm_nvl.slurm.block_limits import MAX_BLOCK_LEVEL
 from slurm_nvl.slurm.conf_file import SlurmConf
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, Release, allows_short_blocks
-from slurm_nvl.slurm.topology import MAX_BLOCK_LEVEL
 from slurm_nvl.topology.fabric import Fabric, FoundRack
 from slurm_nvl.topology.findings import Finding, Level, listed
 from slurm_nvl.topology.names import block_name
@@ -23,7 +23,7 @@ _NVL36_NODES = 9
 
 
 @dataclass(frozen=True)
-class Site:
+class TargetSlurm:
     """The Slurm that the blocks are for."""
 
     release: Release
@@ -44,20 +44,20 @@ class Layout:
         self.findings.append(Finding(level, message))
 
 
-def lay_out(fabric: Fabric, site: Site, former: BlockTopology | None = None) -> Layout:
+def lay_out(fabric: Fabric, target: TargetSlurm, former: BlockTopology | None = None) -> Layout:
     """`former` lends its base size and, where the inventory has no groups, its order and larger sizes."""
     layout = Layout(rackless=set(fabric.rackless))
-    base = site.rack_size or base_size(fabric.racks, former)
-    if not site.rack_size and base < _NVL36_NODES and _all_measured(fabric.racks):
+    base = target.rack_size or base_size(fabric.racks, former)
+    if not target.rack_size and base < _NVL36_NODES and _all_measured(fabric.racks):
         layout.say("note", f"a full rack is taken to have {counted(base, 'node')}. If not, give --rack-size.")
     racks = sorted(fabric.racks, key=lambda rack: natural_key(rack.name))
-    racks = _with_absent_nodes(racks, fabric.rackless, base, site, layout)
-    if site.conf:
-        layout.rackless |= site.conf.nodes - {node for rack in racks for node in rack.nodes}
-    racks = [rack for rack in racks if _admit(rack, base, site, layout)]
+    racks = _with_absent_nodes(racks, fabric.rackless, base, target, layout)
+    if target.conf:
+        layout.rackless |= target.conf.nodes - {node for rack in racks for node in rack.nodes}
+    racks = [rack for rack in racks if _admit(rack, base, target, layout)]
     layout.groups = {rack.name: rack.group for rack in racks if rack.group}
 
-    can_pad = allows_short_blocks(site.release)
+    can_pad = allows_short_blocks(target.release)
     if layout.groups or not former or len(former.sizes) < 2:
         blocks, spans = _by_group(racks, can_pad, layout)
     else:
@@ -91,13 +91,13 @@ def _all_measured(racks: Sequence[FoundRack]) -> bool:
 
 
 def _with_absent_nodes(
-    racks: list[FoundRack], rackless: Collection[str], base: int, site: Site, layout: Layout
+    racks: list[FoundRack], rackless: Collection[str], base: int, target: TargetSlurm, layout: Layout
 ) -> list[FoundRack]:
-    must_be_full = not allows_short_blocks(site.release)
+    must_be_full = not allows_short_blocks(target.release)
     stems = Counter(stem for rack in racks for stem in {_stem(node) for node in rack.nodes})
     unclaimed = defaultdict(list)
-    if site.conf and must_be_full:
-        for node in site.conf.nodes.difference(rackless, *(rack.nodes + rack.absent for rack in racks)):
+    if target.conf and must_be_full:
+        for node in target.conf.nodes.difference(rackless, *(rack.nodes + rack.absent for rack in racks)):
             unclaimed[_stem(node)].append(node)
 
     completed = []
@@ -105,8 +105,8 @@ def _with_absent_nodes(
         kept = []
         # A node struck from a written inventory is meant to go, unless its rack would go with it.
         if rack.origin.kind.is_measured or rack.origin.kind is Kind.PREVIOUS or must_be_full:
-            absent = [node for node in rack.absent if not site.conf or node in site.conf.nodes]
-            kept = sorted(absent, key=natural_key)[: max(base - len(_known(rack.nodes, site)), 0)]
+            absent = [node for node in rack.absent if not target.conf or node in target.conf.nodes]
+            kept = sorted(absent, key=natural_key)[: max(base - len(_known(rack.nodes, target)), 0)]
         if kept:
             layout.say("note", f"{listed(kept)}: in no inventory, but kept in {rack.name} as before.")
         if gap := _gap_fillers(rack.nodes + kept, base, unclaimed, stems):
@@ -134,32 +134,34 @@ def _gap_fillers(
     return candidates if len(nodes) + len(candidates) == base else []
 
 
-def _known(nodes: list[str], site: Site) -> list[str]:
-    return [node for node in nodes if not site.conf or node in site.conf.nodes]
+def _known(nodes: list[str], target: TargetSlurm) -> list[str]:
+    return [node for node in nodes if not target.conf or node in target.conf.nodes]
 
 
-def _admit(rack: FoundRack, base: int, site: Site, layout: Layout) -> bool:
-    known = _known(rack.nodes, site)
-    if site.conf and len(known) < len(rack.nodes):
-        strangers = listed(set(rack.nodes) - site.conf.nodes)
-        layout.say("problem", f"{strangers}: in {rack.name}, but not in {site.conf.path}, so Slurm skips it.")
+def _admit(rack: FoundRack, base: int, target: TargetSlurm, layout: Layout) -> bool:
+    known = _known(rack.nodes, target)
+    if target.conf and len(known) < len(rack.nodes):
+        strangers = listed(set(rack.nodes) - target.conf.nodes)
+        layout.say(
+            "problem", f"{strangers}: in {rack.name}, but not in {target.conf.path}, so Slurm skips it."
+        )
     if len(known) > base:
         layout.say(
             "problem", f"{rack.name} has {len(known)} nodes, more than a rack's {base}. It is written."
         )
     if len(known) >= base:
         return True
-    if allows_short_blocks(site.release):
+    if allows_short_blocks(target.release):
         layout.say("note", f"{rack.name} has {len(known)} of {base} nodes.")
         return True
     layout.left_out.append(_block(rack))
     layout.say(
         "problem",
         f"RACK {rack.name} IS LEFT OUT, and no job will be placed by rack on {listed(rack.nodes)}.\n"
-        f"It has {len(known)} of {base} nodes, and Slurm {site.release} dies on a short block.\n"
+        f"It has {len(known)} of {base} nodes, and Slurm {target.release} dies on a short block.\n"
         "List the missing nodes in the inventory and in slurm.conf (they may be down), "
         f"or use Slurm {FLEXIBLE_RELEASE} or later."
-        + ("\nNo Slurm was found here, so the oldest was assumed; see --slurm-version." * site.is_assumed),
+        + ("\nNo Slurm was found here, so the oldest was assumed; see --slurm-version." * target.is_assumed),
     )
     return False
 

@@ -6,34 +6,34 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.slurm.block_limits import MAX_NAME_DIGITS
 from slurm_nvl.slurm.conf_file import SlurmConf
 from slurm_nvl.slurm.releases import allows_short_blocks, require_support
-from slurm_nvl.slurm.topology import MAX_NAME_DIGITS
 from slurm_nvl.topology.findings import Finding, Level, listed, place, worst_first
-from slurm_nvl.topology.layout import Site, is_level
+from slurm_nvl.topology.layout import TargetSlurm, is_level
 from slurm_nvl.topology.names import overflows
 from slurm_nvl.topology.slurm_file import Block, BlockTopology, TopologyFile
 
 Complaints = Iterator[tuple[Level, int, str]]  # each with its line, or 0
 
 
-def lint(file: TopologyFile, site: Site) -> list[Finding]:
-    complaints = list(_whole_file(file, site))
+def lint(file: TopologyFile, target: TargetSlurm) -> list[Finding]:
+    complaints = list(_whole_file(file, target))
     for topology in file.topologies:
         complaints += _sizes(topology)
         complaints += _repeats(topology)
         for block in topology.blocks:
             complaints += _names(block)
-            complaints += _members(block, topology.base_size, site)
-    if site.conf:
-        complaints += _against_slurm_conf(file, site.conf)
+            complaints += _members(block, topology.base_size, target)
+    if target.conf:
+        complaints += _against_slurm_conf(file, target.conf)
     found = (Finding(level, f"{place(file.path, line)}: {message}") for level, line, message in complaints)
     return worst_first([*file.findings, *found])
 
 
-def _whole_file(file: TopologyFile, site: Site) -> Complaints:
+def _whole_file(file: TopologyFile, target: TargetSlurm) -> Complaints:
     try:
-        require_support(site.release, file.form)
+        require_support(target.release, file.form)
     except NvlError as error:
         yield "silent" if file.form == "yaml" else "fatal", 0, str(error)
     if file.entries and not file.topologies:
@@ -77,16 +77,16 @@ def _names(block: Block) -> Complaints:
         yield "fatal", block.line, f"{name!r:.60} ends in more than {MAX_NAME_DIGITS} digits."
 
 
-def _members(block: Block, base: int, site: Site) -> Complaints:
+def _members(block: Block, base: int, target: TargetSlurm) -> Complaints:
     nodes = set(block.nodes)
-    if site.conf and (strangers := nodes - site.conf.nodes):
+    if target.conf and (strangers := nodes - target.conf.nodes):
         nodes -= strangers
-        yield "silent", block.line, f"{listed(strangers)}: not in {site.conf.path}, so Slurm skips it."
+        yield "silent", block.line, f"{listed(strangers)}: not in {target.conf.path}, so Slurm skips it."
     size = f"{block.name} has {len(nodes)} nodes"
     if len(nodes) > base:
         yield "silent", block.line, f"{size}, so a job of over {base} that fits it may be spread over racks."
-    elif len(nodes) < base and not allows_short_blocks(site.release):
-        yield "fatal", block.line, f"{size}, and Slurm {site.release} dies on fewer than {base}."
+    elif len(nodes) < base and not allows_short_blocks(target.release):
+        yield "fatal", block.line, f"{size}, and Slurm {target.release} dies on fewer than {base}."
     elif 0 < len(nodes) < base:
         yield "note", block.line, f"{size} of {base}."
 
@@ -104,13 +104,13 @@ def _against_slurm_conf(file: TopologyFile, conf: SlurmConf) -> Complaints:
         for topology in file.topologies
     }
     askers = defaultdict(list)
-    for node, wishes in conf.self_placed.items():
-        for wish in wishes.split(","):
-            askers[wish].append(node)
-    for wish, nodes in askers.items():
-        name, _, block = wish.partition(":")
+    for node, places in conf.self_placed.items():
+        for wanted in places.split(","):
+            askers[wanted].append(node)
+    for wanted, nodes in askers.items():
+        name, _, block = wanted.partition(":")
         if name not in names or (block and block not in blocks.get(name, {block})):
-            yield "fatal", 0, f"{listed(nodes)}: {conf.path} asks for Topology={wish}, which is not here."
+            yield "fatal", 0, f"{listed(nodes)}: {conf.path} asks for Topology={wanted}, which is not here."
 
     placed = {node for topology in file.topologies for block in topology.blocks for node in block.nodes}
     if placed and (outside := conf.nodes - placed - conf.self_placed.keys()):

@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from slurm_nvl.slurm.topology import MAX_NAME_DIGITS
+from slurm_nvl.slurm.block_limits import MAX_NAME_DIGITS
 
 _LONGEST_BLOCK_NAME = 48
 _SAFE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")

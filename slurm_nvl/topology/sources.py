@@ -45,7 +45,7 @@ class Kind(IntEnum):
         return self <= Kind.CLOUD
 
 
-class Claim(NamedTuple):
+class RackClaim(NamedTuple):
     node: str
     kind: Kind
     domain: str
@@ -71,7 +71,7 @@ class UnrecognisedError(NvlError):
 @dataclass
 class Source:
     path: str
-    claims: list[Claim] = field(default_factory=list)
+    claims: list[RackClaim] = field(default_factory=list)
     cables: list[Cable] = field(default_factory=list)  # NVLink
     uplinks: list[tuple[str, str]] = field(default_factory=list)  # node, leaf switch of the network
     trunks: list[tuple[str, str]] = field(default_factory=list)  # switch, switch
@@ -120,7 +120,7 @@ class Source:
         elif not domain.isprintable():
             self.problem(line, f"{domain!r:.60} is not a rack name, and its nodes are left out.")
         elif nodes:
-            self.claims.extend([Claim(node, kind, domain, self.path, line) for node in nodes])
+            self.claims.extend([RackClaim(node, kind, domain, self.path, line) for node in nodes])
             if group:
                 self._group(kind, domain, " ".join(group.split()), line)
 

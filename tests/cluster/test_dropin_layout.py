@@ -8,7 +8,7 @@ from lab import wait_for
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
 from slurm_nvl.run.shims import srun_options
-from slurm_nvl.run.shims.layout import Hosts, lay_out
+from slurm_nvl.run.shims.layout import HostChoice, lay_out
 
 JOBS = {"r1": "", "r2": "--ntasks-per-node=4", "r3": "-n9", "r4": "-n12 --ntasks-per-node=2"}
 CHOICES = [
@@ -21,7 +21,7 @@ CHOICES = [
 
 def predicted(words, environment):
     call = srun_options.parse([*words.split(), "true"], environment, str)
-    hosts = Hosts(hostlist.expand(call.typed.get("nodelist", "")))
+    hosts = HostChoice(hostlist.expand(call.typed.get("nodelist", "")))
     try:
         return sorted(lay_out(call, hosts, hostlist.expand(environment["SLURM_NODELIST"]), {}).values())
     except NvlError:

@@ -7,7 +7,7 @@ import shlex
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.tag import split_comment
 from slurm_nvl.submit.options import Options, UnreadableError
-from slurm_nvl.submit.script import Script, read_directives
+from slurm_nvl.submit.script import UserScript, read_directives
 
 END = "<end>"
 TEXTS = {"job-name": "Name", "comment": "Comment", "chdir": "WorkDir", "time": "TimeLimit", "nice": "Nice"}
@@ -127,7 +127,7 @@ def test_directives_are_read_as_sbatch_reads_them(cluster, workdir):
     assert 80 < len(recorded) < len(headers), "the sample holds good scripts and faulty ones"
     for header, job in zip(headers, jobs, strict=True):
         try:
-            options = Options(read_directives(Script(header.encode(), "")).options)
+            options = Options(read_directives(UserScript(header.encode(), "")).options)
             read = {name: options.get(name) for name in TEXTS} | {"time": f"{options.get('time')}:00"}
         except UnreadableError:
             read = None

@@ -14,7 +14,7 @@ from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import installed
 from slurm_nvl.topology.check import check
 from slurm_nvl.topology.generate import generate
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.readers import read
 
 EXAMPLES = Path(__file__).parents[2] / "topology"
@@ -110,7 +110,7 @@ def forms_of(release):
 
 
 def test_slurm_loads_every_generated_shape(cluster, workdir, release):
-    site = Site(Release.parse(release))
+    site = TargetSlurm(Release.parse(release))
     for name, (inventory, before, after) in SHAPES.items():
         racks, sizes = before if release == "24.11" else after
         source = read(inventory, name)
@@ -158,10 +158,8 @@ def test_check_says_fatal_exactly_where_slurmctld_dies(cluster, workdir, release
             trial = Trial(cluster, workdir / f"{name}-{form}".replace(" ", "-"), "a[1-2],b[1-2],c[1-2]")
             path = trial.folder / f"topology.{form}"
             path.write_bytes(text.encode())
-            site = Site(Release.parse(release), read_slurm_conf(str(trial.conf)))
-            said[name, form] = any(
-                f.level == "fatal" for f in check(str(path), [], site, ask_controller=False)
-            )
+            site = TargetSlurm(Release.parse(release), read_slurm_conf(str(trial.conf)))
+            said[name, form] = any(f.level == "fatal" for f in check(str(path), [], site, slurm=None))
             with trial.controller() as shown:
                 seen[name, form] = shown is None
     assert said == seen

@@ -26,7 +26,7 @@ from slurm_nvl.run.shims import plumbing, streams
 from slurm_nvl.run.shims.dispatch import real
 from slurm_nvl.run.shims.layout import is_plain
 from slurm_nvl.run.shims.srun_options import without_variables_for
-from slurm_nvl.run.shims.step import Step
+from slurm_nvl.run.shims.step import SrunStep
 from slurm_nvl.slurm import steps
 from slurm_nvl.slurm.steps import Part
 
@@ -45,7 +45,7 @@ class _Srun:
 
 
 class Fanout:
-    def __init__(self, folder: RunFolder, step: Step) -> None:
+    def __init__(self, folder: RunFolder, step: SrunStep) -> None:
         self._folder = folder
         self._step = step
         self._program = real("srun", folder, step.environment)

@@ -1,6 +1,6 @@
 """Splitting a node's GPUs among parallel steps, at times when Slurm cannot.
 
-After a crash, the dead attempt's steps stay in slurmctld's books, so new ones must overlap them. Slurm
+After a crash, the dead attempt's steps stay on record in slurmctld, so new ones must overlap them. Slurm
 gives every overlapping step a node's first GPUs. So such a step takes them all, and is shown its share.
 """
 
@@ -11,29 +11,29 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_nvl.model.getopt import Option
-from slurm_nvl.run.shims.layout import Layout
-from slurm_nvl.run.shims.srun_options import Call
+from slurm_nvl.run.shims.layout import TaskLayout
+from slurm_nvl.run.shims.srun_options import SrunCall
 
 _GPU_RESOURCE = re.compile(r"(gres[/:])?gpu([:=].*)?")
 _LISTS = ("gres", "tres-per-task")
 _REPLACED = ("gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "tres-bind", *_LISTS)
 
 
-class Share(NamedTuple):
+class GpuShare(NamedTuple):
     per_node: int  # 0 where the step does not say
     per_task: int  # 0 where all tasks of a node see the same GPUs
 
 
-def share(call: Call, layout: Layout) -> Share:
+def share(call: SrunCall, layout: TaskLayout) -> GpuShare:
     per_task = _count(call.typed.get("gpus-per-task")) or _count_among(call.get("tres-per-task"))
     per_node = _count(call.typed.get("gpus-per-node")) or _count_among(call.typed.get("gres"))
     per_node = per_node or -(-_count(call.typed.get("gpus")) // len(layout))
-    return Share(per_task * max(map(len, layout.values())) or per_node, per_task)
+    return GpuShare(per_task * max(map(len, layout.values())) or per_node, per_task)
 
 
 def bound(
-    call: Call, environment: Mapping[str, str], gpus: Sequence[int], per_task: int, in_a_node: int
-) -> tuple[Call, dict[str, str]]:
+    call: SrunCall, environment: Mapping[str, str], gpus: Sequence[int], per_task: int, in_a_node: int
+) -> tuple[SrunCall, dict[str, str]]:
     """The same step, with all of each node's GPUs, of which its tasks see `gpus`.
 
     --gpu-bind would not do: 24.11 ignores it for a step with one task on a node.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
 from slurm_nvl.run.environment import spread
-from slurm_nvl.run.shims.srun_options import Call
+from slurm_nvl.run.shims.srun_options import SrunCall
 
-Layout = dict[str, list[int]]  # node: its ranks; the nodes are in the step's order
+TaskLayout = dict[str, list[int]]  # node: its ranks; the nodes are in the step's order
 
 OPTIONS = (
     "nodes",
@@ -26,12 +26,12 @@ OPTIONS = (
 )
 
 
-class Hosts(NamedTuple):
+class HostChoice(NamedTuple):
     named: Sequence[str] = ()  # by -w or a host file, repeats included
     excluded: Sequence[str] = ()
 
 
-def lay_out(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str, int]) -> Layout:
+def lay_out(call: SrunCall, hosts: HostChoice, members: Sequence[str], load: Mapping[str, int]) -> TaskLayout:
     """`load` counts the tasks that other steps have on each node; a small step takes the idlest."""
     if strangers := [node for node in hosts.named if node not in members]:
         raise NvlError(
@@ -51,7 +51,7 @@ def lay_out(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str,
     return {node: list(range(at, at + count)) for node, at, count in zip(nodes, starts, counts, strict=False)}
 
 
-def is_plain(layout: Layout, members: Sequence[str]) -> bool:
+def is_plain(layout: TaskLayout, members: Sequence[str]) -> bool:
     """Whether Slurm numbers the tasks like this by itself, given only each slice's nodes and task count."""
     ranks = [rank for own in layout.values() for rank in own]
     counts = [len(own) for own in layout.values()]
@@ -59,7 +59,7 @@ def is_plain(layout: Layout, members: Sequence[str]) -> bool:
     return in_order and ranks == sorted(ranks) and counts == spread(len(ranks), len(counts))
 
 
-def _choose(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str, int]) -> list[str]:
+def _choose(call: SrunCall, hosts: HostChoice, members: Sequence[str], load: Mapping[str, int]) -> list[str]:
     required = set(hosts.named)
     skipped = _number(call.typed.get("relative", "0"), "relative", least=0)
     offered = [node for node in members[skipped:] if node not in hosts.excluded]
@@ -82,7 +82,7 @@ def _choose(call: Call, hosts: Hosts, members: Sequence[str], load: Mapping[str,
     return [node for node in members if node in chosen]
 
 
-def _node_range(call: Call, required: int, members: int) -> tuple[int, int]:
+def _node_range(call: SrunCall, required: int, members: int) -> tuple[int, int]:
     text = call.get("nodes") or str(members)
     sizes = [_number(size, "nodes") for size in re.split(r"[-,]", text.partition(":")[0])]
     if "nodes" not in call.typed and required > min(sizes):
@@ -90,17 +90,17 @@ def _node_range(call: Call, required: int, members: int) -> tuple[int, int]:
     return min(sizes), max(sizes)
 
 
-def _stated_tasks(call: Call) -> int:
+def _stated_tasks(call: SrunCall) -> int:
     """0 if the count follows from the nodes. The job's own count outranks even a typed --ntasks-per-node."""
     follows = "ntasks" not in call.typed and "nodes" in call.typed and call.get("ntasks-per-node")
     return 0 if follows or not call.get("ntasks") else _number(call.get("ntasks") or "", "ntasks")
 
 
-def _task_count(call: Call, nodes: int) -> int:
+def _task_count(call: SrunCall, nodes: int) -> int:
     return _stated_tasks(call) or nodes * _number(call.get("ntasks-per-node") or "1", "ntasks-per-node")
 
 
-def ignored_limit(call: Call, layout: Layout) -> str:
+def ignored_limit(call: SrunCall, layout: TaskLayout) -> str:
     """The warning for a --ntasks-per-node that the task count overrules."""
     limit, most = call.get("ntasks-per-node") or "", max(map(len, layout.values()))
     if not limit.isdigit() or most <= int(limit) or "arbitrary" in (call.get("distribution") or ""):
@@ -109,21 +109,21 @@ def ignored_limit(call: Call, layout: Layout) -> str:
     return f"srun: warning: ignoring --ntasks-per-node={limit}, for {tasks} tasks on {len(layout)} nodes."
 
 
-def _arbitrary(call: Call, named: Sequence[str]) -> Layout:
+def _arbitrary(call: SrunCall, named: Sequence[str]) -> TaskLayout:
     tasks = _number(call.typed.get("ntasks") or str(len(named) or 1), "ntasks")
     if tasks > len(named):
         raise NvlError(
             f"srun: an arbitrary distribution of {tasks} tasks needs a host for each, not {len(named)}."
         )
-    layout: Layout = {}
+    layout: TaskLayout = {}
     for rank, node in enumerate(named[:tasks]):
         layout.setdefault(node, []).append(rank)
     return layout
 
 
-def _dealt(counts: Mapping[str, int], plane: int) -> Layout:
+def _dealt(counts: Mapping[str, int], plane: int) -> TaskLayout:
     """Ranks go round the nodes, `plane` at a time, until each has its count."""
-    layout: Layout = {node: [] for node in counts}
+    layout: TaskLayout = {node: [] for node in counts}
     ranks = itertools.count()
     while any(len(layout[node]) < count for node, count in counts.items()):
         for node, count in counts.items():

@@ -26,7 +26,7 @@ _TRES = re.compile(r"(?<=TRES=)\S*\bnode=([0-9]+)\S*")
 def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> int:
     command = " ".join(_without_text_options(words))
     if (match := _SHOW_JOB.fullmatch(command)) and int(match[1]) == folder.state().job:
-        from slurm_nvl.run.shims import record  # `show hostnames` does without it, and is called in loops
+        from slurm_nvl.run.shims import job_view as record
 
         code, text = output_of("scontrol", folder, words, environment)
         sys.stdout.buffer.write(os.fsencode(as_one_job(text, record.of_run(folder).fields)))

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from slurm_nvl.errors import UsageError
 from slurm_nvl.model.getopt import OptionTable
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.shims import record
+from slurm_nvl.run.shims import job_view
 from slurm_nvl.run.shims.dispatch import become, output_of
-from slurm_nvl.run.shims.record import Record
+from slurm_nvl.run.shims.job_view import JobView
 
 _TABLE = OptionTable("""
     account/A= all/a array/r autocomplete= clusters/M= expand-patterns federation format/o= Format/O= help
@@ -46,16 +46,16 @@ _COLUMNS = {
 _FIELD_IN = {column: field for field, columns in _COLUMNS.items() for column in columns.split()}
 
 
-class Column(NamedTuple):
+class SqueueColumn(NamedTuple):
     name: str  # a letter, or a name in lower case
     size: str  # as in a format: .18 is right-justified
     suffix: str
 
 
-class Query(NamedTuple):
+class SqueueQuery(NamedTuple):
     filters: list[str]  # all words but the format
     prefix: str
-    columns: list[Column]
+    columns: list[SqueueColumn]
     long: bool  # --Format
 
     def words(self, mark: str) -> list[str]:
@@ -73,11 +73,11 @@ def main(folder: RunFolder, words: list[str], environment: dict[str, str]) -> in
         become("squeue", folder, words, environment)
     mark = f"|{os.urandom(8).hex()}|"
     code, text = output_of("squeue", folder, query.words(mark), environment)
-    sys.stdout.buffer.write(os.fsencode(as_one_job(text.split(mark), query, record.of_run(folder))))
+    sys.stdout.buffer.write(os.fsencode(as_one_job(text.split(mark), query, job_view.of_run(folder))))
     return code
 
 
-def read_query(words: Sequence[str], environment: Mapping[str, str]) -> Query | None:
+def read_query(words: Sequence[str], environment: Mapping[str, str]) -> SqueueQuery | None:
     """None unless squeue would print a table of jobs."""
     try:
         arguments = list(_TABLE.scan(words))
@@ -101,15 +101,19 @@ def read_query(words: Sequence[str], environment: Mapping[str, str]) -> Query | 
         return None
     if long:
         columns = [
-            Column(cell["name"].lower(), "20" if cell["size"] is None else cell["size"], cell["suffix"] or "")
+            SqueueColumn(
+                cell["name"].lower(), "20" if cell["size"] is None else cell["size"], cell["suffix"] or ""
+            )
             for cell in _LONG_COLUMN.finditer(layout)
         ]
     else:
-        columns = [Column(*cell.group("name", "size", "suffix")) for cell in _SHORT_COLUMN.finditer(layout)]
-    return Query(filters, "" if long else layout.partition("%")[0], columns, long) if columns else None
+        columns = [
+            SqueueColumn(*cell.group("name", "size", "suffix")) for cell in _SHORT_COLUMN.finditer(layout)
+        ]
+    return SqueueQuery(filters, "" if long else layout.partition("%")[0], columns, long) if columns else None
 
 
-def as_one_job(cells: Sequence[str], query: Query, run: Record) -> str:
+def as_one_job(cells: Sequence[str], query: SqueueQuery, run: JobView) -> str:
     """The table that the user asked for, from the answer to `query.words`, split at the marks."""
     text, shown, width = "", False, len(query.columns) + 1
     for start in range(0, len(cells) - width, width):
@@ -124,7 +128,7 @@ def as_one_job(cells: Sequence[str], query: Query, run: Record) -> str:
     return text + cells[-1]
 
 
-def _cell(column: Column, real: str, run: Record) -> str:
+def _cell(column: SqueueColumn, real: str, run: JobView) -> str:
     if column.name in ("k", "comment"):
         value = _TAG.sub("", real.strip()) or "(null)"
     elif column.name in _FIELD_IN:

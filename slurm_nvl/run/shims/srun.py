@@ -16,9 +16,9 @@ from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.processes import MARK_VARIABLE
 from slurm_nvl.run.shims import srun_options, streams
 from slurm_nvl.run.shims.dispatch import become
-from slurm_nvl.run.shims.layout import Hosts, Layout, ignored_limit, is_plain, lay_out
-from slurm_nvl.run.shims.srun_options import Call
-from slurm_nvl.run.shims.step import Step
+from slurm_nvl.run.shims.layout import HostChoice, TaskLayout, ignored_limit, is_plain, lay_out
+from slurm_nvl.run.shims.srun_options import SrunCall
+from slurm_nvl.run.shims.step import SrunStep
 from slurm_nvl.slurm import steps
 
 _STARTS_NO_STEP = ("help", "usage", "version", "autocomplete", "no-allocate", "test-only")
@@ -70,7 +70,7 @@ def _settled(folder: RunFolder, state: RunState, environment: Mapping[str, str])
     raise NvlError("srun: this run of the script is over, so it can start no step.")
 
 
-def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: RunState) -> Step:
+def _plan(folder: RunFolder, call: SrunCall, environment: Mapping[str, str], state: RunState) -> SrunStep:
     host_file = call.typed.get("nodefile") or environment.get("SLURM_HOSTFILE")
     named = _hosts(call.typed["nodelist"]) if "nodelist" in call.typed else _hosts_in(host_file)
     if host_file and not {"nodelist", "nodefile", "distribution"} & call.typed.keys():
@@ -79,12 +79,12 @@ def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: 
     def heir(node: str) -> str:  # the script may still know a node by the name that it had
         return state.members[state.successors[node]] if node in state.successors else node
 
-    hosts = Hosts([*map(heir, named)], [*map(heir, _hosts(call.typed.get("exclude", "")))])
+    hosts = HostChoice([*map(heir, named)], [*map(heir, _hosts(call.typed.get("exclude", "")))])
     layout = lay_out(call, hosts, state.members, {})
     if len(layout) < len(state.members):
-        from slurm_nvl.run.shims import ledger
+        from slurm_nvl.run.shims import bookings
 
-        layout = ledger.book(folder, lambda load: lay_out(call, hosts, state.members, load))
+        layout = bookings.book(folder, lambda load: lay_out(call, hosts, state.members, load))
     if warning := "quiet" not in call.typed and ignored_limit(call, layout):
         print(warning, file=sys.stderr)
     if "multi-prog" in call.typed:
@@ -94,10 +94,10 @@ def _plan(folder: RunFolder, call: Call, environment: Mapping[str, str], state: 
         call = streams.with_one_reader(call)
     if state.lingering and not {"overlap", "bcast"} & call.typed.keys():
         call, environment = _with_gpus_of_its_own(folder, call, environment, layout)
-    return Step(call, environment, state, layout, time.time())
+    return SrunStep(call, environment, state, layout, time.time())
 
 
-def _as_one_program(call: Call, layout: Layout) -> Call:
+def _as_one_program(call: SrunCall, layout: TaskLayout) -> SrunCall:
     from slurm_nvl.run.shims import multi_prog
 
     config = "\n".join(_lines_of(call.command[0]))
@@ -107,7 +107,7 @@ def _as_one_program(call: Call, layout: Layout) -> Call:
     )
 
 
-def _with_program_found(call: Call, environment: Mapping[str, str]) -> Call:
+def _with_program_found(call: SrunCall, environment: Mapping[str, str]) -> SrunCall:
     """Unlike env, Slurm looks for a program in the working directory too, when PATH does not have it."""
     name, *arguments = call.command
     folders = [*environment.get("PATH", "").split(os.pathsep), call.typed.get("chdir", ".")]
@@ -120,15 +120,15 @@ def _with_program_found(call: Call, environment: Mapping[str, str]) -> Call:
 
 
 def _with_gpus_of_its_own(
-    folder: RunFolder, call: Call, environment: Mapping[str, str], layout: Layout
-) -> tuple[Call, Mapping[str, str]]:
-    from slurm_nvl.run.shims import gpus, ledger
+    folder: RunFolder, call: SrunCall, environment: Mapping[str, str], layout: TaskLayout
+) -> tuple[SrunCall, Mapping[str, str]]:
+    from slurm_nvl.run.shims import bookings, gpus
 
     share = gpus.share(call, layout)
     in_a_node = int(folder.context().environment.get("SLURM_GPUS_ON_NODE", 0))
     if not 0 < share.per_node < in_a_node:
         return call, environment
-    booked = ledger.book_gpus(folder, layout, share.per_node, in_a_node)
+    booked = bookings.book_gpus(folder, layout, share.per_node, in_a_node)
     return gpus.bound(call, environment, booked, share.per_task, in_a_node)
 
 
@@ -151,13 +151,13 @@ def _hosts_in(path: str | None) -> list[str]:
     return hosts
 
 
-def _one_srun_will_do(step: Step) -> bool:
+def _one_srun_will_do(step: SrunStep) -> bool:
     if {"pty", "bcast"} & step.call.typed.keys():  # these cannot be renumbered
         return True
     return not step.state.hot and _is_one_step(step)
 
 
-def _is_one_step(step: Step) -> bool:
+def _is_one_step(step: SrunStep) -> bool:
     in_name_order = all(
         list(part.nodes) == sorted(part.nodes, key=hostlist.natural_key) for part in step.parts
     )
@@ -168,7 +168,7 @@ def _is_one_step(step: Step) -> bool:
     )
 
 
-def _require_one_world(folder: RunFolder, step: Step) -> None:
+def _require_one_world(folder: RunFolder, step: SrunStep) -> None:
     if not folder.has_one_world():
         folder.note_one_world()
         if step.state.hot:
@@ -187,7 +187,7 @@ def _require_one_world(folder: RunFolder, step: Step) -> None:
     folder.ask_supervisor({"requeue": reason}, _REQUEUE_SECONDS)
 
 
-def _run_as_one(folder: RunFolder, step: Step) -> NoReturn:
+def _run_as_one(folder: RunFolder, step: SrunStep) -> NoReturn:
     parts = step.parts
     if len({part.job for part in parts}) > 1:
         raise NvlError(

@@ -61,7 +61,7 @@ _VARIABLES = {
 }
 
 
-class Call(NamedTuple):
+class SrunCall(NamedTuple):
     options: list[Option]
     command: list[str]
     typed: dict[str, str]  # the last value of each option; empty for a flag
@@ -70,10 +70,10 @@ class Call(NamedTuple):
     def get(self, name: str) -> str | None:
         return self.typed.get(name, self.inherited.get(name))
 
-    def having(self, options: list[Option]) -> Call:
+    def having(self, options: list[Option]) -> SrunCall:
         return self._replace(options=options, typed={name: value or "" for name, value in options})
 
-    def after(self, shell_line: str) -> Call:
+    def after(self, shell_line: str) -> SrunCall:
         """The same call, with a line of shell that each task runs before its program."""
         named = [] if "job-name" in self.typed else [Option("job-name", os.path.basename(self.command[0]))]
         command = ["/bin/sh", "-c", f'{shell_line}; exec "$@"', "sh", *self.command]
@@ -84,7 +84,7 @@ class Call(NamedTuple):
         return [str(option) for option in self.options if option.name not in dropped]
 
 
-def parse(words: Sequence[str], environment: Mapping[str, str], help_text: Callable[[], str]) -> Call:
+def parse(words: Sequence[str], environment: Mapping[str, str], help_text: Callable[[], str]) -> SrunCall:
     """`help_text` is asked only about an unknown option, which a site's plugin may have added.
 
     Raises UsageError for a command line that srun will refuse.
@@ -103,7 +103,7 @@ def parse(words: Sequence[str], environment: Mapping[str, str], help_text: Calla
     inherited = {
         name: environment[variable] for variable, name in _VARIABLES.items() if variable in environment
     }
-    return Call([], rest[1:] if rest[:1] == ["--"] else rest, {}, inherited).having(options)
+    return SrunCall([], rest[1:] if rest[:1] == ["--"] else rest, {}, inherited).having(options)
 
 
 def without_variables_for(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:

@@ -12,8 +12,8 @@ from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run.environment import counts
 from slurm_nvl.run.processes import GENERATION_VARIABLE, MARK_VARIABLE, mark
 from slurm_nvl.run.shims import layout as layouts
-from slurm_nvl.run.shims.layout import Layout
-from slurm_nvl.run.shims.srun_options import Call
+from slurm_nvl.run.shims.layout import TaskLayout
+from slurm_nvl.run.shims.srun_options import SrunCall
 from slurm_nvl.slurm import het_steps
 from slurm_nvl.slurm.steps import Part
 
@@ -32,11 +32,11 @@ _RENUMBER = (
 
 
 @dataclass(frozen=True)
-class Step:
-    call: Call
+class SrunStep:
+    call: SrunCall
     environment: Mapping[str, str]
     state: RunState
-    layout: Layout
+    layout: TaskLayout
     began: float
 
     @property
@@ -49,7 +49,7 @@ class Step:
 
     @property
     def overlaps(self) -> bool:
-        """Whether the step must not wait for what killed steps still hold in slurmctld's books."""
+        """Whether the step must not wait for what killed steps still hold in slurmctld's records."""
         splits_gpus = any(name.startswith(("gpus", "gres", "tres")) for name in self.call.typed)
         takes_all = len(self.layout) == len(self.state.members) and not splits_gpus
         return self.state.lingering or (

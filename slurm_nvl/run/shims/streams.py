@@ -11,8 +11,8 @@ from collections.abc import Mapping
 
 from slurm_nvl.model.getopt import Option
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.shims.srun_options import Call
-from slurm_nvl.run.shims.step import Step
+from slurm_nvl.run.shims.srun_options import SrunCall
+from slurm_nvl.run.shims.step import SrunStep
 from slurm_nvl.slurm import het_steps
 from slurm_nvl.slurm.steps import Part
 
@@ -39,7 +39,7 @@ def filled(name: str, values: Mapping[str, int | str]) -> str:
     return name if "\\" in name else _FIELD.sub(fill, name)
 
 
-def options_for(step: Step, part: Part, folder: RunFolder, index: int | None = None) -> list[str]:
+def options_for(step: SrunStep, part: Part, folder: RunFolder, index: int | None = None) -> list[str]:
     """`index` is the part's place among those of its srun; None if it has an srun to itself."""
     counts_right = part.het_group is None and len(part.nodes) == len(step.layout)
     words = []
@@ -59,12 +59,12 @@ def options_for(step: Step, part: Part, folder: RunFolder, index: int | None = N
     return words
 
 
-def appends(step: Step) -> bool:
+def appends(step: SrunStep) -> bool:
     mode = step.call.get("open-mode")
     return mode.lower().startswith("a") if mode else step.state.site.get("JobFileAppend", "0") in ("1", "Yes")
 
 
-def open_mode_across_parts(step: Step) -> str:
+def open_mode_across_parts(step: SrunStep) -> str:
     """Each part opens a shared file by itself and could wipe another's lines, so it is emptied here, once."""
     shared = [path for option in ("output", "error") if (path := shared_file(step, option))]
     for path in () if appends(step) else shared:
@@ -73,7 +73,7 @@ def open_mode_across_parts(step: Step) -> str:
     return f"--open-mode={'append' if shared or appends(step) else 'truncate'}"
 
 
-def shared_file(step: Step, option: str) -> str | None:
+def shared_file(step: SrunStep, option: str) -> str | None:
     """The one file that all tasks' output goes to, or that all read."""
     name = step.call.get(option)
     if name is None or name.lower() in _MODES or name.isdigit() or is_for_each_task(name):
@@ -83,13 +83,13 @@ def shared_file(step: Step, option: str) -> str | None:
     return _in_directory(step, filled(name, _job_fields(step)))
 
 
-def with_one_reader(call: Call) -> Call:
+def with_one_reader(call: SrunCall) -> SrunCall:
     """--input=RANK, which each part would take for a rank of its own: all get the input, and one keeps it."""
     options = [*(option for option in call.options if option.name != "input"), Option("input", "all")]
     return call.having(options).after(f'[ "$SLURM_PROCID" -eq {call.get("input")} ] || exec </dev/null')
 
 
-def copies_of_stdin(step: Step) -> list[str]:
+def copies_of_stdin(step: SrunStep) -> list[str]:
     """An --input for each part, if they need one: srun gives its own input to the last part alone."""
     try:
         is_piped = not stat.S_ISCHR(os.fstat(0).st_mode)
@@ -105,7 +105,7 @@ def copies_of_stdin(step: Step) -> list[str]:
     return [f"--input=/dev/fd/{reader}" for reader in readers]
 
 
-def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, index: int | None) -> str:
+def _linked(step: SrunStep, part: Part, folder: RunFolder, name: str, option: str, index: int | None) -> str:
     """A pattern that leads, by way of links, from Slurm's task numbers to the files of the true ranks."""
     links = folder.file(os.path.join("links", os.urandom(6).hex()))
     os.makedirs(links)
@@ -122,7 +122,7 @@ def _linked(step: Step, part: Part, folder: RunFolder, name: str, option: str, i
     return os.path.join(links.replace("%", "%%"), f"{option}.%n.%t")
 
 
-def _job_fields(step: Step) -> dict[str, int | str]:
+def _job_fields(step: SrunStep) -> dict[str, int | str]:
     job, environment = step.state.job, step.environment
     names = {"x": environment.get("SLURM_JOB_NAME", ""), "u": environment.get("SLURM_JOB_USER", "")}
     # Each part has a step id of its own, and none is known yet. The shim's process id is as unique.
@@ -137,5 +137,5 @@ def _job_fields(step: Step) -> dict[str, int | str]:
     }
 
 
-def _in_directory(step: Step, path: str) -> str:
+def _in_directory(step: SrunStep, path: str) -> str:
     return os.path.abspath(os.path.join(step.call.typed.get("chdir", ""), path))

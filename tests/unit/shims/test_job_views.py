@@ -12,13 +12,13 @@ from slurm_nvl.model.variables import outside_any_run
 from slurm_nvl.run.environment import script_environment
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims import scontrol, squeue
-from slurm_nvl.run.shims.record import Record
+from slurm_nvl.run.shims.job_view import JobView
 
 SLICES = (Slice("b", 70, 0, ("b2", "b3")), Slice("a", 71, 1, ("a1", "a2")))
 STATE = RunState(70, "token", 0, "b1", SLICES, members=("b2", "b3", "a1", "a2"), attempt=2)
 SPEC = RunSpec(SlicePlan(2, 2), b"", "token", environment={"SLURM_NTASKS": "6", "SLURM_GPUS_PER_NODE": None})
 FIELDS = {"JobId": "70", "NodeList": "b[2-3],a[1-2]", "NumNodes": "4", "Command": "/a b/job.sh"}
-RUN = Record(70, frozenset({70, 71}), FIELDS)
+RUN = JobView(70, frozenset({70, 71}), FIELDS)
 
 
 def environment(**batch):

@@ -8,9 +8,9 @@ import pytest
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.model.run_state import RunState, Slice
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.shims import gpus, ledger, multi_prog, srun_options, streams
-from slurm_nvl.run.shims.layout import Hosts, ignored_limit, is_plain, lay_out
-from slurm_nvl.run.shims.step import Step
+from slurm_nvl.run.shims import bookings, gpus, multi_prog, srun_options, streams
+from slurm_nvl.run.shims.layout import HostChoice, ignored_limit, is_plain, lay_out
+from slurm_nvl.run.shims.step import SrunStep
 
 MEMBERS = ("b1", "b2", "a1", "a2")
 SLICES = (Slice("b", 70, 0, MEMBERS[:2], ("b3",)), Slice("a", 71, 1, MEMBERS[2:]))
@@ -24,7 +24,7 @@ def call(line, **environment):
 
 
 def step(line):
-    return Step(call(line), JOB, STATE, lay_out(call(line), Hosts(), MEMBERS, {}), began=1e9)
+    return SrunStep(call(line), JOB, STATE, lay_out(call(line), HostChoice(), MEMBERS, {}), began=1e9)
 
 
 @pytest.mark.parametrize(
@@ -54,13 +54,13 @@ def test_what_srun_would_refuse_is_left_to_srun(line):
 @pytest.mark.parametrize(
     ("line", "hosts", "layout"),
     [
-        ("", Hosts(), {"b1": [0, 1], "b2": [2, 3], "a1": [4, 5], "a2": [6, 7]}),
-        ("-N1", Hosts(["a1"]), {"a1": [0, 1]}),
-        ("-n3", Hosts([], ["b1"]), {"b2": [0], "a1": [1], "a2": [2]}),
-        ("-N2 -n3 -r1", Hosts(), {"b2": [0, 1], "a1": [2]}),
-        ("-N2 -n2", Hosts(["a2", "b2"]), {"b2": [0], "a2": [1]}),
-        ("-N2 -m cyclic", Hosts(), {"b1": [0, 2], "b2": [1, 3]}),
-        ("-m arbitrary", Hosts(["a1", "b1", "a1"]), {"a1": [0, 2], "b1": [1]}),
+        ("", HostChoice(), {"b1": [0, 1], "b2": [2, 3], "a1": [4, 5], "a2": [6, 7]}),
+        ("-N1", HostChoice(["a1"]), {"a1": [0, 1]}),
+        ("-n3", HostChoice([], ["b1"]), {"b2": [0], "a1": [1], "a2": [2]}),
+        ("-N2 -n3 -r1", HostChoice(), {"b2": [0, 1], "a1": [2]}),
+        ("-N2 -n2", HostChoice(["a2", "b2"]), {"b2": [0], "a2": [1]}),
+        ("-N2 -m cyclic", HostChoice(), {"b1": [0, 2], "b2": [1, 3]}),
+        ("-m arbitrary", HostChoice(["a1", "b1", "a1"]), {"a1": [0, 2], "b1": [1]}),
     ],
 )
 def test_layouts(line, hosts, layout):
@@ -69,7 +69,7 @@ def test_layouts(line, hosts, layout):
 
 
 def test_a_small_step_takes_the_idlest_node():
-    assert list(lay_out(call("-n1 x"), Hosts(), MEMBERS, {"b1": 1, "b2": 2, "a2": 1})) == ["a1"]
+    assert list(lay_out(call("-n1 x"), HostChoice(), MEMBERS, {"b1": 1, "b2": 2, "a2": 1})) == ["a1"]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_small_step_takes_the_idlest_node():
 )
 def test_a_step_that_cannot_be_laid_out(line, named, said):
     with pytest.raises(NvlError, match=said):
-        lay_out(call(f"{line} x"), Hosts(named), MEMBERS, {})
+        lay_out(call(f"{line} x"), HostChoice(named), MEMBERS, {})
 
 
 def test_the_jobs_task_count_outranks_tasks_per_node_with_a_warning():
@@ -172,4 +172,4 @@ def test_the_gpus_of_a_living_step_are_taken_and_those_of_an_ended_one_are_free(
     (tmp_path / f"gpus.{os.uname().nodename}").write_text(
         '{"1": {"a1": [0], "b1": [1]}, "99999999": {"a1": [2]}}'
     )
-    assert ledger.book_gpus(RunFolder(str(tmp_path)), ["a1"], 2, 4) == [1, 2]
+    assert bookings.book_gpus(RunFolder(str(tmp_path)), ["a1"], 2, 4) == [1, 2]

@@ -7,10 +7,10 @@ import pytest
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.settings import SECTIONS
 from slurm_nvl.site import host_checks, machine, sections, slurm_checks
-from slurm_nvl.site.findings import Config, Fix
-from slurm_nvl.site.host_checks import Folder
-from slurm_nvl.site.machine import Machine, Program
-from slurm_nvl.site.probe import Answer
+from slurm_nvl.site.host_checks import FolderFacts
+from slurm_nvl.site.machine import HookProgram, Machine
+from slurm_nvl.site.probe import ProbeResult
+from slurm_nvl.site.results import ControllerConfig, Fix
 from slurm_nvl.slurm.releases import Release
 
 GOOD = "bf_interval=2,bf_continue,bf_hetjob_immediate"
@@ -20,7 +20,7 @@ RACKS = [Rack("r1", ("a1", "a2", "a3")), Rack("r2", ("b1", "b2", "b3"))]
 
 def config(**values):
     usual = {"SchedulerType": "sched/backfill", "SelectType": "select/cons_tres", "SlurmUser": "slurm(64030)"}
-    return Config(usual | values)
+    return ControllerConfig(usual | values)
 
 
 def levels(findings):
@@ -97,7 +97,7 @@ def test_topology():
 def test_privacy_keeps_what_does_no_harm():
     assert levels(slurm_checks.privacy(config(PrivateData="jobs,usage"))) == ["ok"]
     assert slurm_checks.privacy(config(PrivateData="jobs,nodes"))[0].fix.lines == ("PrivateData=jobs",)
-    alone = Config({"PrivateData": "nodes"}, "s.conf", {"privatedata": ("other.conf", 7)})
+    alone = ControllerConfig({"PrivateData": "nodes"}, "s.conf", {"privatedata": ("other.conf", 7)})
     assert slurm_checks.privacy(alone)[0].fix == Fix("In other.conf, remove line 7", ())
 
 
@@ -113,7 +113,7 @@ def test_rights():
     assert (finding.level, finding.fix) == ("problem", None)
 
 
-OURS, THEIRS = Program(True, True), Program(True, False)
+OURS, THEIRS = HookProgram(True, True), HookProgram(True, False)
 ADVISED = {"Prolog": "/p", "Epilog": "/e", "HealthCheckProgram": "/h", "HealthCheckInterval": "60"}
 
 
@@ -144,7 +144,7 @@ def test_hooks_go_beside_the_sites_own():
 
 
 def test_a_hook_may_be_absent_from_a_login_node_only():
-    machines = [Machine(name, {"/nvl/p": Program(False, True)}, None) for name in ("login", "a1", "a2")]
+    machines = [Machine(name, {"/nvl/p": HookProgram(False, True)}, None) for name in ("login", "a1", "a2")]
     (finding,) = host_checks.hook_files(machines, ["a1", "a2"])
     assert finding.message == "On a[1-2], /nvl/p does not exist."
 
@@ -153,7 +153,10 @@ def test_a_hook_is_known_by_what_it_calls(tmp_path):
     (tmp_path / "10-site").write_text("#!/bin/sh\n")
     (tmp_path / "20-gpu").write_text("#!/bin/sh\nexec /nowhere/nvl-hook prolog\n")
     programs = machine.look("here", [f"{tmp_path}/1*", f"{tmp_path}/*"]).programs
-    assert list(programs.values()) == [THEIRS, Program(True, True, f"{tmp_path}/20-gpu is not executable")]
+    assert list(programs.values()) == [
+        THEIRS,
+        HookProgram(True, True, f"{tmp_path}/20-gpu is not executable"),
+    ]
 
 
 def test_root_runs_nothing_that_others_can_change(tmp_path):
@@ -165,7 +168,7 @@ def test_root_runs_nothing_that_others_can_change(tmp_path):
 
 
 def test_folders():
-    nfs, disk = Folder("/home", "nfs4"), Folder("/opt", "ext4")
+    nfs, disk = FolderFacts("/home", "nfs4"), FolderFacts("/opt", "ext4")
     assert levels(host_checks.sharing(nfs, [nfs])) == ["ok"]
     assert levels(host_checks.sharing(nfs, [disk])) == ["unknown"]
     private = [disk._replace(closed="/root")]
@@ -175,13 +178,13 @@ def test_folders():
 
 
 def test_that_roots_home_is_not_shared_is_no_problem():
-    home = Folder("/root", "ext4", roots_home=True)
-    assert levels(host_checks.probed([Answer("a1", "1.0")], "1.0", "python", home)) == ["unknown"]
+    home = FolderFacts("/root", "ext4", roots_home=True)
+    assert levels(host_checks.probed([ProbeResult("a1", "1.0")], "1.0", "python", home)) == ["unknown"]
 
 
 def test_a_node_with_another_version():
-    answers = [Answer("a1", "1.0", True), Answer("a2", "0.9", True)]
-    (finding,) = host_checks.probed(answers, "1.0", "python", Folder("/state", "nfs"))
+    answers = [ProbeResult("a1", "1.0", True), ProbeResult("a2", "0.9", True)]
+    (finding,) = host_checks.probed(answers, "1.0", "python", FolderFacts("/state", "nfs"))
     assert finding.message == "On a2, nvl is not version 1.0."
 
 

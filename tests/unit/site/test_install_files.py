@@ -9,10 +9,10 @@ from click.testing import CliRunner
 from slurm_nvl.cli.commands import nvl
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.site import bundle
-from slurm_nvl.site.bundle import Paths, relocate
+from slurm_nvl.site.bundle import InstallPaths, relocate
 from slurm_nvl.site.install import MANIFEST, install
 
-PATHS = Paths("/site/nvl", "/opt/nvl/bin", "/site/etc", "/opt/slurm/bin")
+PATHS = InstallPaths("/site/nvl", "/opt/nvl/bin", "/site/etc", "/opt/slurm/bin")
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_stock_paths_become_the_sites(stock, placed):
 
 
 def test_a_sites_path_that_looks_like_a_stock_one_is_not_replaced_twice():
-    paths = Paths("/etc/slurm/nvl", "/etc/slurm/bin", "/other")
+    paths = InstallPaths("/etc/slurm/nvl", "/etc/slurm/bin", "/other")
     assert relocate("/usr/local/bin/nvl /etc/slurm/nvl-hook.sh", paths) == (
         "/etc/slurm/bin/nvl /etc/slurm/nvl/slurm.conf.d/health/nvl-hook.sh"
     )

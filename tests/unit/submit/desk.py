@@ -9,13 +9,13 @@ from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.runspec import RunSettings, spec_in
 from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.submit.options import Options, parse_words
-from slurm_nvl.submit.request import parse_command_line, read_request
-from slurm_nvl.submit.site import Floor
+from slurm_nvl.submit.sbatch_call import parse_command_line, read_call
 from slurm_nvl.submit.submission import prepare
+from slurm_nvl.submit.target_cluster import UsableRacks
 
 
-class PaperSite(NamedTuple):
-    floor: Floor
+class PaperCluster(NamedTuple):
+    usable: UsableRacks
     slurm: object = None
     clock: object = SYSTEM_CLOCK
 
@@ -23,21 +23,21 @@ class PaperSite(NamedTuple):
         return 4
 
 
-def site_of(*sizes):
+def cluster_of(*sizes):
     racks = (
         Rack(f"r{rack}", tuple(f"r{rack}n{tray:02}" for tray in range(1, size + 1)))
         for rack, size in enumerate(sizes, start=1)
     )
-    return PaperSite(Floor(max(sizes), tuple(racks)))
+    return PaperCluster(UsableRacks(max(sizes), tuple(racks)))
 
 
-FOUR_RACKS = site_of(18, 18, 18, 18)
+FOUR_RACKS = cluster_of(18, 18, 18, 18)
 
 
-def submission(line, site=FOUR_RACKS, environ=None, prepare=prepare, **settings):
+def submission(line, cluster=FOUR_RACKS, environ=None, prepare=prepare, **settings):
     environ = {"PATH": "/nowhere", **(environ or {})}
-    request = read_request(parse_command_line(shlex.split(line), lambda: ""), environ)
-    return prepare(request, site, SubmitSettings(**settings), RunSettings())
+    call = read_call(parse_command_line(shlex.split(line), lambda: ""), environ)
+    return prepare(call, cluster, SubmitSettings(**settings), RunSettings())
 
 
 def parts(submitted):

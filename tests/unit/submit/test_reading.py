@@ -4,12 +4,12 @@ import pytest
 
 from slurm_nvl.errors import UsageError
 from slurm_nvl.model.durations import parse_duration, parse_slurm_time
-from slurm_nvl.submit.request import hosts, parse_command_line, read_request
+from slurm_nvl.submit.sbatch_call import hosts, parse_command_line, read_call
 
 
 def read(*argv, **environ):
     environ = {"PATH": "/nowhere", **environ}
-    return read_request(parse_command_line(argv, lambda: ""), environ)
+    return read_call(parse_command_line(argv, lambda: ""), environ)
 
 
 def options(*argv, **environ):
@@ -63,9 +63,9 @@ def test_a_variable_switches_a_flag(script, value, on):
 
 
 def test_what_follows_the_script_is_the_scripts(script):
-    request = read("-N32", "job.sh", "-N1", "--spares=9", ":", "--help")
-    assert request.command_line.operands == ["job.sh", "-N1", "--spares=9", ":", "--help"]
-    assert request.options.words() == ["--nodes=32"]
+    call = read("-N32", "job.sh", "-N1", "--spares=9", ":", "--help")
+    assert call.command_line.operands == ["job.sh", "-N1", "--spares=9", ":", "--help"]
+    assert call.options.words() == ["--nodes=32"]
 
 
 def test_a_site_option_takes_the_next_word_unless_that_is_the_script(script):

@@ -5,9 +5,9 @@ import pytest
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import split_comment
-from slurm_nvl.submit.site import Floor
 from slurm_nvl.submit.submission import prepare_or_pass_on
-from tests.unit.submit.desk import PaperSite, parts, site_of, spec, submission
+from slurm_nvl.submit.target_cluster import UsableRacks
+from tests.unit.submit.desk import PaperCluster, cluster_of, parts, spec, submission
 
 pytestmark = pytest.mark.usefixtures("script")
 
@@ -66,11 +66,11 @@ def test_jobs_for_plain_sbatch(line, added, note):
 
 
 def test_a_partition_without_racks_is_left_alone():
-    assert submission("-N40 job.sh", PaperSite(Floor(0))).argv == ["sbatch", "-N40", "job.sh"]
+    assert submission("-N40 job.sh", PaperCluster(UsableRacks(0))).argv == ["sbatch", "-N40", "job.sh"]
 
 
 def test_a_one_node_job_does_not_ask_the_cluster():
-    assert submission("-N1 job.sh", site=PaperSite(None)).argv == ["sbatch", "-N1", "job.sh"]
+    assert submission("-N1 job.sh", cluster=PaperCluster(None)).argv == ["sbatch", "-N1", "job.sh"]
 
 
 def test_a_wish_that_cannot_be_met_is_a_warning():
@@ -87,7 +87,7 @@ def test_recovery_off_is_a_job_of_segments():
 
 def test_recovery_off_keeps_slices_where_names_would_interleave_the_ranks():
     racks = tuple(Rack(f"r{side}", tuple(f"n{number}" for number in range(side, 36, 2))) for side in (0, 1))
-    submitted = submission("-N32 --recovery=off job.sh", PaperSite(Floor(18, racks)))
+    submitted = submission("-N32 --recovery=off job.sh", PaperCluster(UsableRacks(18, racks)))
     assert [part["nodes"] for part in parts(submitted)] == ["16", "16"]
 
 
@@ -101,7 +101,7 @@ def test_a_small_job_can_be_preemptible():
 
 
 def test_spares_shrink_where_they_would_take_a_later_slices_place():
-    submitted = submission("-N32 --slice-size=8 job.sh", site_of(17, 17))
+    submitted = submission("-N32 --slice-size=8 job.sh", cluster_of(17, 17))
     assert [part["nodes"] for part in parts(submitted)] == ["8,9"] * 4
 
 
@@ -112,7 +112,7 @@ def test_named_nodes_go_to_the_slice_of_their_rack():
 
 
 def test_a_node_list_longer_than_the_job_bars_all_other_nodes():
-    (job,) = parts(submission("-N16 -w r2n[01-18] job.sh", site_of(18, 18)))
+    (job,) = parts(submission("-N16 -w r2n[01-18] job.sh", cluster_of(18, 18)))
     assert job["exclude"] == "r1n[01-18]" and "nodelist" not in job
 
 

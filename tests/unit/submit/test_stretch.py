@@ -9,7 +9,7 @@ from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.scheduling_rules import Partition, WallLimit
 from slurm_nvl.slurm.errors import SlurmDownError
 from slurm_nvl.submit.stretch import ceiling, longest_harmless
-from tests.unit.submit.desk import FOUR_RACKS, PaperSite, parts, spec, submission
+from tests.unit.submit.desk import FOUR_RACKS, PaperCluster, parts, spec, submission
 
 
 @pytest.fixture
@@ -27,10 +27,10 @@ def limits(script, slurm):
     """Submits, and gives the components' limits."""
 
     def submit(line, state="allocated", partition=(), **settings):
-        floor = FOUR_RACKS.floor._replace(partitions=(Partition("gpu", "", **dict(partition)),))
-        nodes = {name: Node(name, frozenset({state}), "") for rack in floor.racks for name in rack.nodes}
+        usable = FOUR_RACKS.usable._replace(partitions=(Partition("gpu", "", **dict(partition)),))
+        nodes = {name: Node(name, frozenset({state}), "") for rack in usable.racks for name in rack.nodes}
         slurm.nodes = lambda: nodes
-        submitted = submission(f"{line} job.sh", PaperSite(floor, slurm), **settings)
+        submitted = submission(f"{line} job.sh", PaperCluster(usable, slurm), **settings)
         return [part.get("time") for part in parts(submitted)], spec(submitted).time_limit
 
     return submit

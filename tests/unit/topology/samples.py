@@ -6,7 +6,7 @@ from slurm_nvl.slurm.conf_file import SlurmConf
 from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import slurm_file
 from slurm_nvl.topology.generate import generate
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.readers import read
 
 OLD, NEW = Release(24, 11), Release(26, 5)
@@ -24,7 +24,7 @@ def build(*texts, release=NEW, form="conf", previous=None, configured=None, rack
     conf = None if configured is None else SlurmConf("slurm.conf", set(configured))
     former = previous and slurm_file.parse(previous, "previous", slurm_file.form_of(previous))
     sources = [read(text, f"in{number}") for number, text in enumerate(texts)]
-    return generate(sources, Site(release, conf, rack_size), form, former)
+    return generate(sources, TargetSlurm(release, conf, rack_size), form, former)
 
 
 def blocks(made):

@@ -13,7 +13,7 @@ from slurm_nvl.slurm.conf_file import SlurmConf, read_slurm_conf
 from slurm_nvl.topology import apply, drift, slurm_file
 from slurm_nvl.topology.apply import harm, prepare
 from slurm_nvl.topology.discover import obstacle
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.lint import lint
 from tests.unit.topology.samples import FORMATS, NEW, OLD
 
@@ -28,7 +28,7 @@ def parse(text):
 
 def site(release=NEW, path="slurm.conf", **conf):
     nodes = {f"{rack}{tray}" for rack in "ab" for tray in "123"}
-    return Site(release, SlurmConf(path, nodes, **{"topology_plugin": "topology/block", **conf}))
+    return TargetSlurm(release, SlurmConf(path, nodes, **{"topology_plugin": "topology/block", **conf}))
 
 
 @pytest.mark.parametrize(

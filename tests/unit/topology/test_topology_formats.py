@@ -8,7 +8,7 @@ import pytest
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import decode
 from slurm_nvl.topology.generate import generate
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.readers import read_inventories
 from tests.unit.topology import samples
 from tests.unit.topology.samples import FORMATS, NEW, NODES, RACKS, blocks, build, messages, uuid
@@ -23,7 +23,7 @@ SAVINGS = {
 
 
 def from_paths(*paths):
-    return generate(read_inventories([str(path) for path in paths]), Site(NEW))
+    return generate(read_inventories([str(path) for path in paths]), TargetSlurm(NEW))
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -9,7 +9,7 @@ from slurm_nvl.model.hostlist import expand
 from slurm_nvl.slurm.conf_file import SlurmConf
 from slurm_nvl.slurm.releases import Release
 from slurm_nvl.topology import slurm_file
-from slurm_nvl.topology.layout import Site
+from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.lint import lint
 from tests.unit.topology.samples import FORMATS, NEW, OLD, RACKS, blocks, build, messages, uuid
 
@@ -213,7 +213,7 @@ def test_any_site_gives_a_loadable_file_in_any_order_and_again_the_same(seed):
             made = build(*rng.sample(inputs, 2), release=release, form=form, previous=previous and min(texts))
             texts.add(made.text)
         assert len(texts) == 1
-        site = Site(release, SlurmConf("slurm.conf", nodes, topology_plugin="topology/block"))
+        site = TargetSlurm(release, SlurmConf("slurm.conf", nodes, topology_plugin="topology/block"))
         assert {finding.level for finding in lint(slurm_file.parse(made.text, "t", form), site)} <= {"note"}
         left_out = {node for block in made.layout.left_out for node in block.nodes}
         assert made.layout.topology.block_of_node().keys() | left_out == nodes

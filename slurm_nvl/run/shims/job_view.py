@@ -10,13 +10,13 @@ from slurm_nvl.run.environment import script_environment
 from slurm_nvl.run.folder import RunFolder
 
 
-class Record(NamedTuple):
+class JobView(NamedTuple):
     job: int
     parts: frozenset[int]  # the ids of its components and followers
     fields: dict[str, str]  # by scontrol's names
 
 
-def of_run(folder: RunFolder) -> Record:
+def of_run(folder: RunFolder) -> JobView:
     state, spec = folder.state(), RunSpec.from_json(read_bytes(folder.spec_file))
     seen = script_environment(folder.context().environment, spec, state, folder, "")
     nodes = len(state.members)
@@ -31,4 +31,4 @@ def of_run(folder: RunFolder) -> Record:
         "Restarts": str(state.attempt),
         "Command": spec.script_path or "(null)",
     }
-    return Record(state.job, frozenset({state.job, *(part.job for part in state.slices)}), fields)
+    return JobView(state.job, frozenset({state.job, *(part.job for part in state.slices)}), fields)

@@ -12,7 +12,7 @@ from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.getopt import Option, documented_options
 from slurm_nvl.submit.options import Options, UnreadableError, parse_words
-from slurm_nvl.submit.script import Directives, Script, read_directives, read_script, wrapped
+from slurm_nvl.submit.script import Directives, UserScript, read_directives, read_script, wrapped
 
 
 class CommandLine(NamedTuple):
@@ -21,9 +21,9 @@ class CommandLine(NamedTuple):
     operands: list[str]  # the script and its arguments
 
 
-class Request(NamedTuple):
+class SbatchCall(NamedTuple):
     command_line: CommandLine
-    script: Script
+    script: UserScript
     directives: Directives
     options: Options
     environ: Mapping[str, str]
@@ -59,7 +59,7 @@ def _is_script(path: str) -> bool:
         return file.read(2) == b"#!"
 
 
-def read_request(command_line: CommandLine, environ: Mapping[str, str]) -> Request:
+def read_call(command_line: CommandLine, environ: Mapping[str, str]) -> SbatchCall:
     typed = Options(command_line.options)
     if "wrap" in typed and command_line.operands:
         raise UsageError(
@@ -75,7 +75,7 @@ def read_request(command_line: CommandLine, environ: Mapping[str, str]) -> Reque
     except UnreadableError as error:
         directives, unreadable = Directives([]), str(error)
     options = Options.merge(directives.options, environ, command_line.options)
-    return Request(command_line, script, directives, options, environ, unreadable)
+    return SbatchCall(command_line, script, directives, options, environ, unreadable)
 
 
 def hosts(options: Options, name: str) -> tuple[str, ...]:

@@ -12,12 +12,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.shims.layout import Layout
+from slurm_nvl.run.shims.layout import TaskLayout
 
 _POLL_SECONDS = 0.5
 
 
-def book(folder: RunFolder, choose: Callable[[Mapping[str, int]], Layout]) -> Layout:
+def book(folder: RunFolder, choose: Callable[[Mapping[str, int]], TaskLayout]) -> TaskLayout:
     """Choose a layout given the present load, and enter it for as long as this process lives."""
     with _entries(folder, "steps") as steps:
         layout = choose(sum(map(Counter, steps.values()), Counter[str]()))

@@ -15,7 +15,7 @@ class Fix(NamedTuple):
     lines: tuple[str, ...]
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     level: Level
     message: str
@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Config:
+class ControllerConfig:
     """The settings that slurmctld runs with, and where slurm.conf sets them."""
 
     values: Mapping[str, str]
@@ -53,5 +53,5 @@ def run(*commands: str) -> Fix:
     return Fix("Run", commands)
 
 
-def or_ok(findings: list[Finding], check: str, message: str) -> list[Finding]:
-    return findings or [Finding(check, "ok", message)]
+def or_ok(findings: list[CheckResult], check: str, message: str) -> list[CheckResult]:
+    return findings or [CheckResult(check, "ok", message)]

@@ -15,7 +15,7 @@ from slurm_nvl.slurm.errors import SlurmDownError, SlurmMissingError
 from slurm_nvl.slurm.releases import OLDEST_RELEASE, Release
 
 
-class Floor(NamedTuple):
+class UsableRacks(NamedTuple):
     """The racks on which a job may run."""
 
     rack_size: int  # the most nodes that Slurm keeps in one rack; 0 where there are no racks
@@ -38,34 +38,34 @@ class TargetCluster:
         self.assumed = False
 
     @cached_property
-    def floor(self) -> Floor:
+    def usable(self) -> UsableRacks:
         try:
             return self._ask()
         except (SlurmMissingError, SlurmDownError):
             if not self._may_assume:
                 raise
         self.assumed = True
-        return Floor(NVL72_NODES)
+        return UsableRacks(NVL72_NODES)
 
     def gpus_in_a_node(self) -> int:
-        names = [partition.name for partition in self.floor.partitions]
+        names = [partition.name for partition in self.usable.partitions]
         return self.slurm.gpus_in_a_node(names, self._cluster) if names else GPUS_PER_NODE
 
-    def _ask(self) -> Floor:
+    def _ask(self) -> UsableRacks:
         every = list(self.slurm.partitions(self._cluster).values())
         chosen = [p for p in every if (p.name in self._names if self._names else p.default)]
         if self._names and not chosen:
-            return Floor(0)  # sbatch will say that there is no such partition
+            return UsableRacks(0)  # sbatch will say that there is no such partition
         chosen = chosen or every  # without a default, the site's submit plugin picks one
         blocks = self.slurm.topology(chosen[0].topology if chosen else "", self._cluster)
         if not blocks.racks:
             has_other_topologies = len({partition.topology for partition in every}) > 1
             defect = "" if has_other_topologies else _too_old(self.slurm.release()) or _NO_BLOCKS
-            return Floor(0, (), tuple(chosen), defect)
+            return UsableRacks(0, (), tuple(chosen), defect)
         racks = _racks_within(blocks.racks, chosen)
         largest = max((len(rack.nodes) for rack in racks), default=0)
         defect = (not blocks.base_size and _too_old(self.slurm.release())) or shared_node(racks)
-        return Floor(min(largest, blocks.base_size or largest), tuple(racks), tuple(chosen), defect)
+        return UsableRacks(min(largest, blocks.base_size or largest), tuple(racks), tuple(chosen), defect)
 
 
 _NO_BLOCKS = (
