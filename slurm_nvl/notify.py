@@ -15,7 +15,7 @@ def send(command: Sequence[str], source: str, event: Mapping[str, object]) -> No
     """Start the hook and go on. A process that exits waits for it, up to the timeout. Nothing is raised."""
     if command:
         payload = json.dumps({"source": source, **event}, default=str) + "\n"
-        threading.Thread(target=_call, args=(list(command), payload)).start()
+        threading.Thread(target=_call, args=(list(command), payload), daemon=False).start()
 
 
 def _call(command: list[str], payload: str) -> None:

@@ -1,103 +1,137 @@
-"""Passes: see the plans under way through, plan anew, and again."""
+"""Defrag's duty. A pass goes on with the plans under way, plans anew, and follows those plans."""
 
 from __future__ import annotations
 
-import time
+import contextlib
+import functools
 from collections.abc import Callable
 from math import inf
-from typing import NoReturn
 
-from slurm_nvl.admin import cluster_state, journal
+from slurm_nvl.admin import journal, scheduler_state
+from slurm_nvl.admin.cluster_reader import ClusterReader, JobScope
 from slurm_nvl.admin.defrag_executor import Executor
+from slurm_nvl.admin.loop import AdminLoop
+from slurm_nvl.clock import Clock
 from slurm_nvl.errors import NvlError
-from slurm_nvl.model.cluster_state import SchedulerState
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.signals import Signal, parse_warning
 from slurm_nvl.model.whole_jobs import WholeJob
-from slurm_nvl.policy.defrag import snapshot as survey
 from slurm_nvl.policy.defrag import steps, words
+from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.policy.defrag.planner import plan
 from slurm_nvl.policy.defrag.settings import DefragSettings
+from slurm_nvl.policy.defrag.snapshot import may_have_work, snapshot
 from slurm_nvl.slurm.client import SlurmClient
 
 
-class Daemon:
-    """The caller holds the journal's lock."""
+class Defrag:
+    scope = JobScope.ENDED
 
-    def __init__(self, slurm: SlurmClient, settings: DefragSettings, report: Callable[[Event], None]) -> None:
-        self.slurm, self.settings = slurm, settings
-        self.executor = Executor(slurm, settings, report)
+    def __init__(
+        self,
+        slurm: SlurmClient,
+        clock: Clock,
+        load_settings: Callable[[], DefragSettings],
+        report: Callable[[Event], None],
+        complain: Callable[[str], None],
+        once: bool = False,
+        save: Callable[[str, Journal], None] = journal.save,
+    ) -> None:
+        self._slurm, self._clock, self._load_settings, self._once = slurm, clock, load_settings, once
+        self._report, self._complain, self._save = report, complain, save
+        self._lock = contextlib.ExitStack()
+        self.has_lock = False
+        self._executor: Executor | None = None
+        self._has_planned = False
+        self._next_pass = -inf
 
-    def run_pass(self, until: float = inf) -> None:
-        """Racks held for a starved job are left for a later pass to release."""
-        self._follow(until=0)
-        self._start_plans()
-        self._follow(until)
+    @functools.cached_property
+    def settings(self) -> DefragSettings:
+        """Read once, since the lock and the journal cannot move."""
+        return self._load_settings()
 
-    def _follow(self, until: float) -> None:
-        """Advance the plans under way until they are done, or must wait beyond the time `until`."""
-        operations = self.executor.journal.operations
-        while operations:
-            if self.executor.advance(cluster_state.look(self.slurm, ended=True), self._halt()):
-                continue
-            if all(op.hold_seconds is not None and op.bound for op in operations) or time.time() >= until:
-                return
-            time.sleep(self.settings.poll_seconds)
+    def close(self) -> None:
+        self._lock.close()
 
-    def _start_plans(self) -> None:
-        executor, settings = self.executor, self.settings
-        seen = cluster_state.read(self.slurm)
-        executor.journal.forget_all_but(seen.cluster.jobs, seen.cluster.now)
+    def run_alone(self) -> None:
+        """As a program's only duty, it ends the program if it cannot use its folder."""
+        with contextlib.closing(self):
+            self._take_lock()
+            if self.has_lock:
+                AdminLoop([self], self._slurm, self._clock, self._once).run()
+
+    def round(self, reader: ClusterReader) -> float | None:
+        settings, now = self.settings, self._clock.monotonic()
+        if not self.has_lock:
+            self._take_lock()
+        if not self.has_lock:
+            return None
+        if self._clock.monotonic() > now + settings.poll_seconds:
+            return 0  # the reading has grown old in the wait for the lock
+        if self._executor is None or (now >= self._next_pass and not self._once):
+            self._next_pass, self._has_planned = now + settings.interval_seconds, False
+            self._executor = Executor(self._slurm, self._clock, settings, self._report, self._save)
+        executor, operations = self._executor, self._executor.journal.operations
+        if operations and executor.advance(reader.cluster(JobScope.ENDED), self._halt()):
+            return 0
+        if not self._has_planned:
+            self._has_planned, before = True, len(operations)
+            self._start_plans(executor, reader)
+            if len(operations) > before:
+                return 0
+        # Racks held for a starved job are left for a later pass to release.
+        if not all(each.hold_seconds is not None and each.bound for each in operations):
+            return settings.poll_seconds
+        if not self._once:
+            return max(self._next_pass - self._clock.monotonic(), 0)
+        if refusals := executor.refusals:
+            raise NvlError(
+                f"{refusals[0]}\nDefrag needs the rights of a Slurm operator; see `nvl defrag log`."
+            )
+        return None
+
+    def recover(self, error: NvlError) -> float:
+        """The next pass reads back from the journal what was cut short."""
+        self._complain(str(error))
+        self._executor = None
+        if not self.has_lock:
+            return DefragSettings.interval_seconds  # the site's own settings may be what failed
+        return max(self._next_pass - self._clock.monotonic(), 0)
+
+    def _take_lock(self) -> None:
+        """A daemon waits for it, and a single pass does not."""
+        self.has_lock = self._lock.enter_context(journal.locked(self.settings.state_dir, wait=not self._once))
+
+    def _start_plans(self, executor: Executor, reader: ClusterReader) -> None:
+        settings, memory = self.settings, executor.journal
+        scheduler = scheduler_state.read(self._slurm, reader, JobScope.QUEUED)
+        cluster = scheduler.cluster
+        memory.forget_all_but(cluster.jobs, cluster.now)
         if not settings.observe_only:
-            executor.sweep(seen.cluster)
-        if not journal.is_paused(settings.state_dir) and survey.may_have_work(seen.cluster):
-            self._adopt_plans(seen)
+            executor.sweep(cluster)
+        if not journal.is_paused(settings.state_dir) and may_have_work(cluster):
+            state, jobs = (
+                snapshot(scheduler, memory, settings),
+                {job.id: job for job in cluster.jobs.values()},
+            )
+            for chosen in plan(state, settings, self._clock.monotonic).plans:
+                ref, victims = jobs[chosen.job].ref, list(chosen.victims)
+                details = {key: value for key, value in chosen.to_dict().items() if key != "job"}
+                if not settings.observe_only:
+                    signals = {victim: self._signal(jobs[victim]) for victim in victims}
+                    operation = steps.operation_for(chosen, state, scheduler, signals, settings)
+                    executor.record(chosen.job, "plan", f"will {words.describe_plan(chosen)}", **details)
+                    memory.operations.append(operation)
+                elif memory.observed.get(ref) != victims:
+                    executor.record(chosen.job, "observe", f"would {words.describe_plan(chosen)}", **details)
+                    memory.observed[ref] = victims
         executor.save()
 
-    def _adopt_plans(self, seen: SchedulerState) -> None:
-        executor, settings, memory = self.executor, self.settings, self.executor.journal
-        snapshot = survey.snapshot(seen, memory, settings)
-        jobs = {job.id: job for job in seen.cluster.jobs.values()}
-        for chosen in plan(snapshot, settings, time.monotonic).plans:
-            ref, victims = jobs[chosen.job].ref, list(chosen.victims)
-            details = {key: value for key, value in chosen.to_dict().items() if key != "job"}
-            if not settings.observe_only:
-                signals = {victim: self._signal(jobs[victim]) for victim in victims}
-                operation = steps.operation_for(chosen, snapshot, seen, signals, settings)
-                executor.record(chosen.job, "plan", f"will {words.deed(chosen)}", **details)
-                memory.operations.append(operation)
-            elif memory.observed.get(ref) != victims:
-                executor.record(chosen.job, "observe", f"would {words.deed(chosen)}", **details)
-                memory.observed[ref] = victims
-
     def _signal(self, job: WholeJob) -> Signal | None:
-        own = job.tag.signal or cluster_state.script_option(self.slurm, job, "signal")
+        own = job.tag.signal or scheduler_state.script_option(self._slurm, job, "signal")
         return parse_warning(own or self.settings.default_signal)
 
     def _halt(self) -> str:
         if journal.is_paused(self.settings.state_dir):
             return "is no longer served: defrag is paused"
         return "is no longer served: defrag only observes" * self.settings.observe_only
-
-
-def run_once(slurm: SlurmClient, settings: DefragSettings, report: Callable[[Event], None]) -> None:
-    daemon = Daemon(slurm, settings, report)
-    daemon.run_pass()
-    if refusals := daemon.executor.refusals:
-        raise NvlError(f"{refusals[0]}\nDefrag needs the rights of a Slurm operator; see `nvl defrag log`.")
-
-
-def run_forever(
-    slurm: SlurmClient,
-    settings: DefragSettings,
-    report: Callable[[Event], None],
-    complain: Callable[[str], None],
-) -> NoReturn:
-    """Outlives a controller that is down. What was cut short is read back from the journal."""
-    while True:
-        next_pass = time.time() + settings.interval_seconds
-        try:
-            Daemon(slurm, settings, report).run_pass(until=next_pass)
-        except NvlError as error:
-            complain(str(error))
-        time.sleep(max(next_pass - time.time(), 0))

@@ -9,6 +9,7 @@ from typing import Any
 
 from slurm_nvl import notify
 from slurm_nvl.admin import audit, journal
+from slurm_nvl.clock import Clock
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.cluster_state import ClusterState
 from slurm_nvl.model.durations import rounded
@@ -17,7 +18,7 @@ from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.model.words import listing
 from slurm_nvl.policy.defrag import steps, words
 from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX, RESERVATION_PREFIX, reservation_name
-from slurm_nvl.policy.defrag.operations import Operation, Stage, Victim
+from slurm_nvl.policy.defrag.operations import Journal, Operation, Stage, Victim
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.policy.defrag.steps import VictimAction
 from slurm_nvl.slurm.client import SlurmClient
@@ -25,20 +26,28 @@ from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 
 class Executor:
-    def __init__(self, slurm: SlurmClient, settings: DefragSettings, report: Callable[[Event], None]) -> None:
-        self.slurm, self.settings, self._report = slurm, settings, report
+    def __init__(
+        self,
+        slurm: SlurmClient,
+        clock: Clock,
+        settings: DefragSettings,
+        report: Callable[[Event], None],
+        save: Callable[[str, Journal], None],
+    ) -> None:
+        self.slurm, self.clock, self.settings = slurm, clock, settings
+        self._report, self._save = report, save
         self.journal = journal.load(settings.state_dir)
         self.refusals: list[SlurmError] = []
         self._saves = 0
 
     def record(self, job: int, kind: str, message: str, **details: Any) -> None:
-        event = Event(time.time(), job, kind, message, details)
+        event = Event(self.clock.time(), job, kind, message, details)
         audit.append(self.settings.state_dir, event)
         notify.send(self.settings.notify_command, "defrag", event.to_dict())
         self._report(event)
 
     def save(self) -> None:
-        journal.save(self.settings.state_dir, self.journal)
+        self._save(self.settings.state_dir, self.journal)
         self._saves += 1
 
     def advance(self, cluster: ClusterState, halt: str = "") -> bool:
@@ -158,7 +167,7 @@ class Executor:
         self._reach(victim, "warned")
 
     def _record_eviction(self, operation: Operation, victim: Victim, job: WholeJob) -> None:
-        now, head = time.time(), job.head
+        now, head = self.clock.time(), job.head
         lost = job.unsaved_seconds(victim.started, now) + self.settings.restart_seconds
         victim.cost_gpu_hours = victim.gpus * lost / 3600
         fate = "requeued" if head.batch else "cancelled"
@@ -167,7 +176,8 @@ class Executor:
                 self.slurm.cancel(follower)
         if not head.admin_comment or head.admin_comment.startswith(NOTE_PREFIX):
             with _unless_refused():  # outlasts the job's output, which a requeue may truncate
-                note = f"{NOTE_PREFIX}{fate} at {time.strftime('%F %T')} {_purpose(operation)}"
+                when = time.strftime("%F %T", time.localtime(now))
+                note = f"{NOTE_PREFIX}{fate} at {when} {_purpose(operation)}"
                 self.slurm.set_admin_comment(victim.ref, note)
         self.record(
             operation.job,
@@ -183,7 +193,7 @@ class Executor:
         self._reach(victim, "evicted")
 
     def _reach(self, victim: Victim, stage: Stage) -> None:
-        victim.stage, victim.since = stage, time.time()
+        victim.stage, victim.since = stage, self.clock.time()
         self.save()
 
     def _end(self, operation: Operation, outcome: str, now: float, back_off: bool = False) -> None:

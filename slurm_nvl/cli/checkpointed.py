@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 import click
@@ -25,14 +26,14 @@ def checkpointed(job: str | None) -> None:
     ends a script under `set -e`.
     """
     if job:
-        checkpoint.stamp(connect(), job)
+        checkpoint.stamp(connect(), job, time.time())
         return
     if not (own := os.environ.get("SLURM_JOB_ID")):
         raise UsageError("this is not inside a Slurm job.\nName one: nvl checkpointed JOB.")
     with _warning_only():
         checkpoint.note_progress(os.environ)
     with _warning_only():
-        checkpoint.stamp(connect(), own)
+        checkpoint.stamp(connect(), own, time.time())
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ _COMMANDS = {
     "topology": ("topology", "topology"),
     "health": ("health", "health"),
     "defrag": ("defrag", "defrag"),
+    "admin": ("admin", "admin"),
     "snapshot": ("defrag", "snapshot"),
     "metrics": ("rack_map", "metrics"),
     "capacity": ("capacity", "capacity"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import click
@@ -11,8 +12,13 @@ import click
 from slurm_nvl.admin import audit, journal
 from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.cli.output import json_option, print_json, save, warn
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.model.events import Event
 from slurm_nvl.policy.defrag import words
+
+event_json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print each event as a line of JSON."
+)
 
 
 @click.group()
@@ -26,45 +32,37 @@ def defrag() -> None:
 def plan(path: str | None, as_json: bool) -> None:
     """Show what defrag would do, and change nothing."""
     from slurm_nvl.policy.defrag import planner
-    from slurm_nvl.status import snapshot_file
+    from slurm_nvl.status import plan_view, snapshot_file
 
     if path is None:
+        from slurm_nvl.slurm.connect import connect
         from slurm_nvl.status import live
 
-        state, _, limits = live.observe()
+        state, _, limits = live.observe(connect(), SYSTEM_CLOCK)
     else:
         state, limits = snapshot_file.load(path, warn), load_defrag_settings()
     outcome = planner.plan(state, limits, time.monotonic)
     if as_json:
         print_json(outcome.to_dict())
     else:
-        from slurm_nvl.cli import plan_view
-
-        plan_view.show(state, outcome)
+        print("\n".join(plan_view.draw(state, outcome)))
 
 
 @defrag.command()
 @click.option("--once", is_flag=True, help="Make one pass, see it through, and exit (for cron).")
 @click.option("--observe-only", is_flag=True, help="Log what would be done, and do nothing.")
-@click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
+@event_json_option
 def run(once: bool, observe_only: bool, as_json: bool) -> None:
     """Reserve racks and requeue the jobs in them."""
-    from slurm_nvl.admin import defrag as daemon
+    from slurm_nvl.admin.defrag import Defrag
     from slurm_nvl.slurm.connect import connect
 
     site = load_defrag_settings()
     site = replace(site, observe_only=True) if observe_only else site
-
-    def report(event: Event) -> None:
-        print(json.dumps(event.to_dict()) if as_json else _line(event), flush=True)
-
-    with journal.locked(site.state_dir, wait=not once) as ours:
-        if not once:
-            daemon.run_forever(connect(), site, report, warn)
-        if ours:
-            daemon.run_once(connect(), site, report)
-        if not as_json and (not ours or journal.is_paused(site.state_dir)):
-            print("Defrag is paused." if ours else "Another nvl defrag is at work.")
+    duty = Defrag(connect(), SYSTEM_CLOCK, lambda: site, event_printer(as_json), warn, once)
+    duty.run_alone()
+    if not as_json and (not duty.has_lock or journal.is_paused(site.state_dir)):
+        print("Defrag is paused." if duty.has_lock else "Another nvl defrag is at work.")
 
 
 @defrag.command()
@@ -99,13 +97,19 @@ def log(job: int | None, as_json: bool) -> None:
 @json_option
 def snapshot(output: str | None, as_json: bool) -> None:
     """Save the cluster's state for `nvl defrag plan --snapshot`."""
+    from slurm_nvl.slurm.connect import connect
     from slurm_nvl.status import live, snapshot_file
 
-    text = snapshot_file.dump(live.observe().snapshot, as_json or (output or "").endswith(".json"))
+    state = live.observe(connect(), SYSTEM_CLOCK).snapshot
+    text = snapshot_file.dump(state, as_json or (output or "").endswith(".json"))
     if output:
         save(output, text)
     else:
         print(text, end="")
+
+
+def event_printer(as_json: bool) -> Callable[[Event], None]:
+    return lambda event: print(json.dumps(event.to_dict()) if as_json else _line(event), flush=True)
 
 
 def _line(event: Event) -> str:

@@ -7,14 +7,19 @@ import sys
 
 import click
 
+from slurm_nvl.admin import drain_limits
+from slurm_nvl.admin.cluster_reader import ClusterReader
 from slurm_nvl.cli.output import json_option, print_json, warn
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.health import imex_files, node_check, saved
 from slurm_nvl.health.settings import load_settings
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.health_rules import HealthReport, Rulebook
+from slurm_nvl.policy.drains.alerts import find_alerts
+from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.connect import connect
-from slurm_nvl.status import health as overview
+from slurm_nvl.status.health import fault_groups
 
 _EXIT_CODES = {"healthy": 0, "faulty": 1, "unknown": 3}
 
@@ -78,13 +83,13 @@ def rules(as_json: bool) -> None:
 def status(as_json: bool) -> None:
     """Show the nodes and racks that nvl has taken out. Exits 1 if an admin is needed."""
     settings = load_settings()
-    board = overview.read_board(settings)
-    entries, alerts = overview.entries(board), overview.alerts(board)
+    cluster = ClusterReader(CommandClient(), SYSTEM_CLOCK).health(settings)
+    entries, alerts = fault_groups(cluster), find_alerts(cluster)
     if as_json:
         print_json({"mode": settings.mode, "faults": [e._asdict() for e in entries], "alerts": alerts})
     else:
         count = sum(len(entry.nodes) for entry in entries)
-        print(f"Mode: {settings.mode}. Faults on {count} of {len(board.nodes)} nodes.")
+        print(f"Mode: {settings.mode}. Faults on {count} of {len(cluster.nodes)} nodes.")
         for nodes, state, reason, seen in entries:
             print(f"  {hostlist.compress(nodes):<16} {state:<10} {reason}{' [seen]' * seen}")
         for alert in alerts:
@@ -97,7 +102,8 @@ def status(as_json: bool) -> None:
 @json_option
 def reset(rack: str, as_json: bool) -> None:
     """Count the limits on drains from zero again, for RACK or the cluster. Resumes no node."""
-    nodes = overview.reset(overview.read_board(load_settings()), rack)
+    slurm = CommandClient()
+    nodes = drain_limits.reset(slurm, ClusterReader(slurm, SYSTEM_CLOCK).health(load_settings()), rack)
     if as_json:
         print_json({"seen": nodes})
     else:
@@ -115,12 +121,9 @@ def clear() -> None:
 @click.option("--once", is_flag=True, help="Make one round, as from cron.")
 def warden(once: bool) -> None:
     """Set swapped-out and crashed nodes DOWN, and raise alerts. Run it as root beside slurmctld."""
-    from slurm_nvl.admin.warden import Warden  # asyncio is slow to import
+    from slurm_nvl.admin import duties  # asyncio is slow to import
 
-    if once:
-        Warden().round()
-    else:
-        Warden().run()
+    duties.run_warden(CommandClient(), SYSTEM_CLOCK, once)
 
 
 @health.command()

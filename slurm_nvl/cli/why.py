@@ -7,6 +7,7 @@ import re
 import click
 
 from slurm_nvl.cli.output import json_option, print_json
+from slurm_nvl.clock import SYSTEM_CLOCK
 
 _JOB = re.compile(r"[1-9][0-9]{0,9}(?:[_+][0-9]{1,10})?")
 
@@ -23,10 +24,11 @@ def job_name(context: click.Context, parameter: click.Parameter, text: str | Non
 def why(job: str, as_json: bool) -> None:
     """Say what a job waits for."""
     from slurm_nvl.policy.defrag import words
+    from slurm_nvl.slurm.connect import connect
     from slurm_nvl.status import live
-    from slurm_nvl.status import why as explain
+    from slurm_nvl.status.why import explain
 
-    answer = explain.explain(live.observe(ended=True), job)
+    answer = explain(live.observe(connect(), SYSTEM_CLOCK, ended=True), job, SYSTEM_CLOCK)
     if as_json:
         print_json(answer.to_dict())
     else:

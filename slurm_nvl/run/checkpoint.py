@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,12 +19,12 @@ def stamped(comment: str, now: int) -> str:
     return replace(tag, checkpointed=now + (tag.checkpointed in (now, now + 1))).attach(comment)
 
 
-def stamp(slurm: SlurmClient, job: str) -> None:
+def stamp(slurm: SlurmClient, job: str, now: float) -> None:
     records = slurm.jobs([job])
     named = [record for record in records if job in (str(record.id), record.array_task)]
     if not named or named[0].state != "RUNNING":
         raise NvlError(f"job {job} is not running, so it has no checkpoint to note.")
-    if (comment := stamped(named[0].comment, int(time.time()))) != named[0].comment:
+    if (comment := stamped(named[0].comment, int(now))) != named[0].comment:
         slurm.set_comment(named[0], comment)
 
 

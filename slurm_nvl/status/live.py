@@ -4,23 +4,34 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from slurm_nvl.admin import cluster_state, journal
+from slurm_nvl.admin import journal, scheduler_state
+from slurm_nvl.admin.cluster_reader import ClusterReader, JobScope
 from slurm_nvl.admin.settings import load_defrag_settings
+from slurm_nvl.clock import Clock
 from slurm_nvl.model.cluster_state import ClusterState
 from slurm_nvl.model.snapshot import Snapshot
-from slurm_nvl.policy.defrag import settings
-from slurm_nvl.policy.defrag import snapshot as survey
-from slurm_nvl.slurm.connect import connect
+from slurm_nvl.policy.defrag.settings import DefragSettings
+from slurm_nvl.policy.defrag.snapshot import snapshot
+from slurm_nvl.settings import load_section
+from slurm_nvl.slurm.client import SlurmClient
+from slurm_nvl.submit.nvl_options import SubmitSettings
 
 
-class Cluster(NamedTuple):
+class LiveCluster(NamedTuple):
     snapshot: Snapshot
-    look: ClusterState
-    settings: settings.DefragSettings
+    state: ClusterState
+    settings: DefragSettings
 
 
-def observe(ended: bool = False) -> Cluster:
-    """`ended` adds the jobs that have lately ended to the look."""
-    site = load_defrag_settings()
-    seen = cluster_state.read(connect(), ended)
-    return Cluster(survey.snapshot(seen, journal.load(site.state_dir), site), seen.cluster, site)
+def observe(slurm: SlurmClient, clock: Clock, ended: bool = False) -> LiveCluster:
+    """`ended` adds the jobs that have lately ended to the state."""
+    settings, scope = load_defrag_settings(), JobScope.ENDED if ended else JobScope.QUEUED
+    scheduler = scheduler_state.read(slurm, ClusterReader(slurm, clock, scope), scope)
+    memory = journal.load(settings.state_dir)
+    return LiveCluster(snapshot(scheduler, memory, settings), scheduler.cluster, settings)
+
+
+def slice_size(cluster: LiveCluster) -> int:
+    """The site's own, or as much of it as a rack holds."""
+    largest = max(len(rack.nodes) for rack in cluster.snapshot.racks)
+    return min(load_section("submit", SubmitSettings).slice_size, largest)

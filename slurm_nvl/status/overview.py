@@ -9,7 +9,7 @@ from typing import Any
 from slurm_nvl.model.runspec import DRAIN_PREFIX
 from slurm_nvl.policy.defrag.headroom import Headroom, headroom
 from slurm_nvl.policy.defrag.planner import plan
-from slurm_nvl.status.live import Cluster
+from slurm_nvl.status.live import LiveCluster
 
 STATES = ("active", "spare", "reserved", "drained", "free")
 
@@ -46,8 +46,8 @@ class Overview:
         }
 
 
-def overview(cluster: Cluster, slice_size: int) -> Overview:
-    snapshot, jobs = cluster.snapshot, cluster.look.jobs.values()
+def overview(cluster: LiveCluster, slice_size: int) -> Overview:
+    snapshot, jobs = cluster.snapshot, cluster.state.jobs.values()
     # Each line overrides those above it.
     states = dict.fromkeys(snapshot.reserved, "reserved")
     states.update((node, "active") for job in snapshot.running for node in job.nodes)
@@ -70,5 +70,5 @@ def overview(cluster: Cluster, slice_size: int) -> Overview:
         blocked_jobs=sum(skip.verdict == "not_examined" for skip in skipped),
         runs=sum(job.head.state == "RUNNING" and job.tag.supervised and not job.tag.follows for job in jobs),
         moving_slices=sum(job.urgent for job in snapshot.pending),
-        faulty_nodes=sum(node.reason.startswith(DRAIN_PREFIX) for node in cluster.look.nodes.values()),
+        faulty_nodes=sum(node.reason.startswith(DRAIN_PREFIX) for node in cluster.state.nodes.values()),
     )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from slurm_nvl.clock import Clock
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.racks import rack_of_node
@@ -17,7 +17,7 @@ from slurm_nvl.policy.defrag.eligibility import NOTE_PREFIX
 from slurm_nvl.policy.defrag.occupancy import Occupancy
 from slurm_nvl.policy.defrag.plan import Plan, Skip
 from slurm_nvl.policy.defrag.planner import plan
-from slurm_nvl.status.live import Cluster
+from slurm_nvl.status.live import LiveCluster
 
 _SOLVER_SECONDS = 0.8  # somebody is waiting for the answer
 
@@ -38,7 +38,7 @@ class Explanation(NamedTuple):
         } | self.details
 
 
-def explain(cluster: Cluster, name: str) -> Explanation:
+def explain(cluster: LiveCluster, name: str, clock: Clock) -> Explanation:
     job = _find(cluster, name)
     note = job.head.admin_comment
     history = (
@@ -52,7 +52,7 @@ def explain(cluster: Cluster, name: str) -> Explanation:
     position = next(at for at, waiting in enumerate(queue) if waiting.id == job.id)
     waiting, ahead = queue[position], sum(not other.waits_for for other in queue[:position])
     limits = replace(cluster.settings, solver_seconds=min(cluster.settings.solver_seconds, _SOLVER_SECONDS))
-    outcome = plan(replace(cluster.snapshot, pending=queue[: position + 1]), limits, time.monotonic)
+    outcome = plan(replace(cluster.snapshot, pending=queue[: position + 1]), limits, clock.monotonic)
     answers: list[Plan | Skip] = [*outcome.plans, *outcome.skipped]
     answer = next(each for each in answers if each.job == job.id)
     verdict = answer.verdict if isinstance(answer, Skip) else "plan"
@@ -62,7 +62,7 @@ def explain(cluster: Cluster, name: str) -> Explanation:
     sentences = [f"Job {job.ref} {_numbers(waiting, free, answer)}.", _remedy(answer)]
     if ahead:
         sentences.append(f"{counted(ahead, 'job')} {'is' if ahead == 1 else 'are'} ahead of it in the queue.")
-    start = max(part.start_time for part in job.parts) - cluster.look.now
+    start = max(part.start_time for part in job.parts) - cluster.state.now
     if start > 0 and verdict != "soon":
         sentences.append(f"Slurm expects to start it in {rounded(start)}.")
     details = {
@@ -76,9 +76,9 @@ def explain(cluster: Cluster, name: str) -> Explanation:
     return Explanation(job.id, state, verdict, " ".join(filter(None, sentences)) + history, details)
 
 
-def _find(cluster: Cluster, name: str) -> WholeJob:
+def _find(cluster: LiveCluster, name: str) -> WholeJob:
     """By any name that squeue shows: 9, 9+1, 100_3, or a component's own id."""
-    jobs, plain = cluster.look.jobs, name.partition("+")[0]
+    jobs, plain = cluster.state.jobs, name.partition("+")[0]
     by_id = (job for job in jobs.values() if any(str(part.id) == plain for part in job.parts))
     # A task that has not started is still in its array's record.
     of_array = (
@@ -89,7 +89,7 @@ def _find(cluster: Cluster, name: str) -> WholeJob:
     raise NvlError(f"Slurm shows no job {name}.\nIf it ended a while ago, ask `sacct -j {name}`.")
 
 
-def _not_waiting(cluster: Cluster, job: WholeJob) -> str:
+def _not_waiting(cluster: LiveCluster, job: WholeJob) -> str:
     head = job.head
     if head.state != "RUNNING":
         return f"Job {job.ref} does not wait: it is {head.state.lower().replace('_', ' ')}."
@@ -99,7 +99,7 @@ def _not_waiting(cluster: Cluster, job: WholeJob) -> str:
     moves = [
         f" One slice waits for another rack, as job {each.ref}." for each in job.followers if each.pending
     ]
-    since = rounded(max(cluster.look.now - head.start_time, 0))
+    since = rounded(max(cluster.state.now - head.start_time, 0))
     return f"Job {job.ref} has been running for {since}, on {where}.{''.join(moves)}"
 
 
@@ -121,7 +121,7 @@ def _numbers(job: PendingJob, free: list[int], answer: Plan | Skip) -> str:
 
 def _remedy(answer: Plan | Skip) -> str:
     if isinstance(answer, Plan):
-        return f"Defrag would {words.deed(answer)}."
+        return f"Defrag would {words.describe_plan(answer)}."
     if answer.verdict in ("fits", "capacity"):
         return ""
     if answer.verdict == "gave_up":

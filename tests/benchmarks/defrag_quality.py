@@ -29,7 +29,9 @@ LAB = Settings(
     ),
 )
 DEFRAG = """
-from slurm_nvl.defrag import daemon, journal, settings
+from slurm_nvl.admin.defrag import Defrag
+from slurm_nvl.admin.settings import load_defrag_settings
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.slurm.command_client import CommandClient
 
 class Aged(CommandClient):
@@ -37,9 +39,7 @@ class Aged(CommandClient):
         jobs = super().jobs(*arguments, **options)
         return [job._replace(start_time=job.start_time - 7200 * bool(job.nodes)) for job in jobs]
 
-site = settings.load()
-with journal.locked(site.state_dir, wait=True):
-    daemon.run_once(Aged(), site, print)
+Defrag(Aged(), SYSTEM_CLOCK, load_defrag_settings, print, print, once=True).run_alone()
 """
 
 

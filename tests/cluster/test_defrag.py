@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from lab import wait_for
 
+from slurm_nvl.model import hostlist
+
 SETTINGS = {"min_run_seconds": 0, "restart_seconds": 60, "poll_seconds": 0.2}
 SLEEP = "exec sleep 600"
 PREEMPTIBLE = "--comment=[nvl:1 preemptible]"
@@ -120,6 +122,32 @@ def test_the_cheapest_job_makes_room_and_starts_again(site):
     assert f"for job {blocked} of bob" in site.output(jobs[1])
     assert f"for job {blocked} of bob" in site.run("nvl", "why", jobs[1], user="ada")
     assert "\nnvl_defrag_victims_total 1\n" in site.run("nvl", "metrics")
+
+
+def test_one_daemon_takes_out_a_crashed_node_while_it_waits_for_a_victim(site):
+    patient = "#SBATCH --signal=B:USR1@200\ntrap '' USR1\necho ready\nsleep 600"
+    victim, run, *_ = site.fragment(
+        lambda: site.submit("-N3", PREEMPTIBLE, script=patient), ["--no-kill"], [], []
+    )
+    wait_for(lambda: "ready" in site.output(victim), "the trap")
+    blocked, node = site.submit("-N6"), hostlist.expand(site.field(run, "NodeList"))[-1]
+    command = site.lab.command(["nvl", "admin", "run"], user="root", env=site.env)
+    daemon = subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+    try:
+        wait_for(lambda: site.logged("warn"), "the warning")
+        assert "Another nvl defrag is at work" in site.run("nvl", "defrag", "run", "--once")
+        site.lab.crash(node)
+        site.run("scontrol", "update", f"jobid={run}", f"comment=[nvl:1 supervised silent={node}]")
+        wait_for(lambda: "(crashed)" in site.run("sinfo", "-h", "-n", node, "--format=%E"), "the warden")
+        assert site.field(blocked, "State") == "PENDING"
+
+        site.run("nvl", "checkpointed", victim, user="ada")
+        wait_for(lambda: site.logged("release"), "the plan's end")
+    finally:
+        kill(daemon)
+    site.run("nvl", "admin", "run", "--once")
+    site.wait_until_running(blocked, run, victim)
+    assert site.restarts([victim, run]) == [1, 0] and not site.has_reservation()
 
 
 def test_victims_get_their_signal_and_leave_as_soon_as_they_have_saved(site):

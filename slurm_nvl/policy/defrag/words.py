@@ -20,7 +20,7 @@ def shape(job: PendingJob) -> str:
     return f"{len(sizes):,} slices of {listing(sorted(set(sizes), reverse=True))} nodes"
 
 
-def deed(plan: Plan) -> str:
+def describe_plan(plan: Plan) -> str:
     """What a plan does, in words that follow "will"."""
     racks = listing(plan.racks)
     if plan.hold_seconds is not None:

@@ -1,10 +1,10 @@
-"""A pretend Slurm and clock, for the executor's logic. tests/cluster holds the executor to the real one."""
+"""A pretend Slurm and clock, for the duties' logic. tests/cluster holds them to the real one."""
 
-from slurm_nvl.admin import cluster_state
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
 from slurm_nvl.model.jobs import Job, Reservation
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.racks import Rack
+from slurm_nvl.model.racks import LoadedTopology, Rack
 from slurm_nvl.model.scheduling_rules import Partition
 from slurm_nvl.model.whole_jobs import gather
 from slurm_nvl.policy.defrag.settings import DefragSettings
@@ -32,9 +32,9 @@ def pending(id, count, tag="", **fields):
     )
 
 
-def reading_of(records, nodes=NODES, reservations=(), partitions=PARTITIONS, **fields):
-    return cluster_state.SchedulerState(
-        cluster_state.ClusterState(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
+def scheduler_with(records, nodes=NODES, reservations=(), partitions=PARTITIONS, **fields):
+    return SchedulerState(
+        ClusterState(NOW, gather(records), nodes, reservations), RACKS, partitions, **fields
     )
 
 
@@ -49,11 +49,17 @@ class PretendSlurm:
         self.records = {record.ref: record for record in records}
         self.node_records, self.reserved = dict(NODES), {}
         self.now, self.calls, self.refuses = float(NOW), [], set()
+        self.rack_records, self.with_steps, self.reads = RACKS, set(), []
         self.on_signal = self.on_tick = lambda: None
         self.lives = float("inf")  # how many effects there are before a kill
 
     def change(self, ref, **fields):
         self.records[ref] = self.records[ref]._replace(**fields)
+
+    def time(self):
+        return self.now
+
+    monotonic = time
 
     def sleep(self, seconds):
         self.now += seconds
@@ -70,13 +76,39 @@ class PretendSlurm:
             raise SlurmError(f"scontrol failed: no {name}")
         self.calls.append((name, ref))
 
+    def config(self):
+        return {}
+
+    def partitions(self):
+        return PARTITIONS
+
+    def racks(self):
+        return self.rack_records
+
+    def topology(self):
+        return LoadedTopology(self.rack_records)
+
     def nodes(self):
-        return self.node_records
+        self.reads.append(("nodes", self.now))
+        return dict(self.node_records)
+
+    def update_nodes(self, names, state, reason):
+        for name in names:
+            self._call(state, name)
+            self.node_records[name] = Node(name, frozenset({state}), reason, self.now)
+
+    def jobs_on_nodes(self):
+        self.reads.append(("jobs", self.now))
+        return [job for job in self.records.values() if job.state in ("RUNNING", "COMPLETING")]
+
+    def has_steps(self, job_ids):
+        return not self.with_steps.isdisjoint(job_ids)
 
     def reservations(self):
         return list(self.reserved.values())
 
     def jobs(self, refs=(), ended=False):
+        self.reads.append(("jobs", self.now))
         busy = {node for job in self.records.values() if job.state == "RUNNING" for node in job.nodes}
         for ref, job in self.records.items():
             kept = self.reserved.get(job.reservation)
@@ -112,6 +144,7 @@ class PretendSlurm:
         self.change(ref, reservation=reservation)
 
     def requeue(self, ref, even_if_ended=False):
+        self.reads.append(("jobs", self.now))
         self._call("requeue", ref)
         if self.records[ref].state == "RUNNING" or even_if_ended:
             restarts = self.records[ref].restarts + 1

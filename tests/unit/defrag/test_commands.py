@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from slurm_nvl.cli import rack_map
 from slurm_nvl.cli.commands import nvl
+from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.jobs import Reservation
 from slurm_nvl.policy.defrag import snapshot
 from slurm_nvl.policy.defrag.operations import Journal
-from slurm_nvl.status import metrics, snapshot_file, why
-from slurm_nvl.status.live import Cluster
+from slurm_nvl.status import metrics, rack_map, snapshot_file, why
+from slurm_nvl.status.live import LiveCluster
 from slurm_nvl.status.overview import overview
 from tests.unit.defrag import brute_force
-from tests.unit.defrag.pretend import NODES, NOW, SETTINGS, pending, reading_of, running
+from tests.unit.defrag.pretend import NODES, NOW, SETTINGS, pending, running, scheduler_with
 
 WHAT_IF = """\
 racks: {r1: "r1n[01-18]", r2: "r2n[01-18]", r3: "r3n[01-18]"}
@@ -43,8 +43,8 @@ def planned(tmp_path):
 
 
 def live(*records, **fields):
-    seen = reading_of(records, **fields)
-    return Cluster(snapshot.snapshot(seen, Journal(), SETTINGS), seen.cluster, SETTINGS)
+    seen = scheduler_with(records, **fields)
+    return LiveCluster(snapshot.snapshot(seen, Journal(), SETTINGS), seen.cluster, SETTINGS)
 
 
 @pytest.mark.parametrize("saved", [WHAT_IF, WHAT_IF.replace("\n", "\r\n").encode("utf-16")])
@@ -120,9 +120,9 @@ def test_why(name, sentence):
         pending(8, 1, priority=0, array_task="8_2"),
         pending(9, 6),
     )
-    assert why.explain(cluster, name).reason == sentence
+    assert why.explain(cluster, name, SYSTEM_CLOCK).reason == sentence
     with pytest.raises(NvlError, match="no job 99"):
-        why.explain(cluster, "99")
+        why.explain(cluster, "99", SYSTEM_CLOCK)
 
 
 @pytest.fixture

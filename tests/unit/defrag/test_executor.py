@@ -1,17 +1,17 @@
 import itertools
 import json
 import threading
-import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from slurm_nvl.admin import audit, cluster_state, defrag, journal
+from slurm_nvl.admin import audit, journal
+from slurm_nvl.admin.defrag import Defrag
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.jobs import Reservation
+from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from tests.unit.defrag.pretend import NOW, PARTITIONS, RACKS, Killed, PretendSlurm, pending, running
+from tests.unit.defrag.pretend import NOW, RACKS, Killed, PretendSlurm, pending, running
 
 WARNABLE = "preemptible signal=B:USR1@60"
 
@@ -19,25 +19,20 @@ WARNABLE = "preemptible signal=B:USR1@60"
 class Site:
     """Job 9 needs a whole rack, and only job 1 can move."""
 
-    def __init__(self, monkeypatch, folder, victim=None, blocked=None, others=(), **settings):
+    def __init__(self, folder, victim=None, blocked=None, others=(), **settings):
         fixed = [running(2, "r2n[1-2]", ""), running(3, "r3n[1-2]", "")]
         victim = victim or running(1, "r1n[1-2]", WARNABLE)
-        self.slurm = slurm = PretendSlurm(victim, *fixed, blocked or pending(9, 6), *others)
+        self.slurm = PretendSlurm(victim, *fixed, blocked or pending(9, 6), *others)
         self.settings = DefragSettings(state_dir=str(folder), poll_seconds=30, start_seconds=120, **settings)
         folder.mkdir(exist_ok=True)
-        monkeypatch.setattr(time, "time", lambda: slurm.now)
-        monkeypatch.setattr(
-            defrag, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=slurm.sleep)
-        )
-        monkeypatch.setattr(
-            cluster_state,
-            "read",
-            lambda _: cluster_state.SchedulerState(cluster_state.look(slurm), RACKS, PARTITIONS),
-        )
-        monkeypatch.setattr(journal, "save", lambda *arguments: (slurm.may_die(), SAVE(*arguments)))
+
+    def save(self, state_dir, memory):
+        self.slurm.may_die()
+        journal.save(state_dir, memory)
 
     def run(self):
-        defrag.run_once(self.slurm, self.settings, lambda event: None)
+        slurm = clock = self.slurm
+        Defrag(slurm, clock, lambda: self.settings, print, print, once=True, save=self.save).run_alone()
 
     def called(self, name):
         return [ref for call, ref in self.slurm.calls if call == name]
@@ -55,13 +50,10 @@ class Site:
         assert journal.load(self.settings.state_dir).operations == []
 
 
-SAVE = journal.save
-
-
 @pytest.fixture
-def make(monkeypatch, tmp_path):
+def make(tmp_path):
     folders = (tmp_path / str(number) for number in itertools.count())
-    return lambda *arguments, **settings: Site(monkeypatch, next(folders), *arguments, **settings)
+    return lambda *arguments, **settings: Site(next(folders), *arguments, **settings)
 
 
 def test_a_victim_that_never_saves_gets_its_whole_grace_time(make):
@@ -201,7 +193,7 @@ def test_two_jobs_never_evict_each_other_in_turn(make):
     site.slurm.change("9", nodes=("r1n1", "r1n2"))
     site.run()
     assert site.called("requeue") == ["1"]
-    journal.save(site.settings.state_dir, journal.Journal())  # only the memory stood in the way
+    journal.save(site.settings.state_dir, Journal())  # only the memory stood in the way
     site.run()
     assert site.called("requeue") == ["1", "9"]
 

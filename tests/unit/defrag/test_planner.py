@@ -1,10 +1,11 @@
+import itertools
 from dataclasses import replace
 
 import pytest
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
-from slurm_nvl.policy.defrag import milp
 from slurm_nvl.policy.defrag.headroom import headroom
 from slurm_nvl.policy.defrag.plan import Limits
 from slurm_nvl.policy.defrag.planner import plan
@@ -70,11 +71,14 @@ def test_a_follower_is_not_left_to_wait():
     assert plan(state).plans[0].victims == (1,)
 
 
-def test_a_plan_found_as_time_runs_out_is_marked_unproven(monkeypatch):
-    solve = milp.solve
-    monkeypatch.setattr(milp, "solve", lambda *arguments: (solve(*arguments)[0], False))
-    (found,) = plan(cluster(job(1, "r1n[1-2]"), *FIXED)).plans
+def test_a_plan_found_as_time_runs_out_is_marked_unproven():
+    racks = tuple(Rack(f"r{n}", tuple(hostlist.expand(f"r{n}n[1-6]"))) for n in range(1, 7))
+    running = tuple(job(n, f"r{n}n[1-2]", 3600 + n) for n in range(1, 7))
+    state = Snapshot(racks, running=running, pending=(PendingJob(9, (5,)),))
+    time_for_one_solve = itertools.count(step=3).__next__
+    (found,) = plan(state, Limits(), time_for_one_solve).plans
     assert (found.victims, found.optimal) == ((1,), False)
+    assert plan(state).plans[0].optimal
 
 
 def test_later_jobs_get_what_earlier_plans_leave():

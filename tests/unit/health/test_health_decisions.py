@@ -4,16 +4,16 @@ import random
 
 import pytest
 
-from slurm_nvl.admin import abandoned_runs
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.drain_reason import DrainReason, NodeComment
 from slurm_nvl.model.health_rules import RULES, HealthReport, Rulebook, Symptom
+from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.policy.drains import own_node, takedowns
+from slurm_nvl.policy.drains.alerts import find_alerts
 from slurm_nvl.policy.drains.cluster_health import ClusterHealth
-from slurm_nvl.slurm.node_admin import Allocation
 from slurm_nvl.status import health
 
 RACKS = [Rack(f"r{r}", tuple(f"r{r}n{n}" for n in range(1, 10))) for r in range(1, 5)]
@@ -67,7 +67,7 @@ def race(faults, seed, *before):
 def test_a_storm_in_one_rack_stops_at_its_limit(seed):
     result, held = race(dict.fromkeys(R1, report("xid-119")), seed)
     assert (len(result.reasons), len(held)) == (3, 6)
-    assert "max_drains_per_rack (3) is reached in r1" in health.alerts(result)[0]
+    assert "max_drains_per_rack (3) is reached in r1" in find_alerts(result)[0]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -81,8 +81,8 @@ def test_most_of_a_rack_is_one_fault_whatever_the_limit_on_nodes(seed):
     earlier = [out(node, OURS) for node in R1[6:]]
     result, held = race(dict.fromkeys(R1[:4], report("xid-149", "recovery-reset")), seed, *earlier)
     assert not held
-    assert health.entries(result)[0].nodes == list(R1[:4])
-    assert "rack r1" in health.entries(result)[0].reason
+    assert health.fault_groups(result)[0].nodes == list(R1[:4])
+    assert "rack r1" in health.fault_groups(result)[0].reason
 
 
 def test_a_few_nodes_links_are_their_own_fault_and_so_is_a_lost_gpu():
@@ -153,10 +153,14 @@ def test_the_way_back(record, passing_for, returns, action):
     assert own_node.when_not_faulty(record, passing_for, returns, SETTINGS, NOW).action == action
 
 
-def downs(records, dead=(), parts=(R1[:4], R2[:4]), state="running", others=(), **claims):
+def downs(records, dead=(), parts=(R1[:4], R2[:4]), state="RUNNING", others=(), **claims):
     tag = JobTag(supervised=True, **claims).attach("")
-    jobs = [Allocation(7 + n, 7, state, nodes, nodes[0], tag) for n, nodes in enumerate(parts)] + list(others)
-    found = takedowns.takedowns(takedowns.hints(jobs), dead, takedowns.Jobs(jobs), board(*records))
+    jobs = [
+        Job(7 + n, state, comment=tag, het_leader=7, nodes=nodes, batch_host=nodes[0])
+        for n, nodes in enumerate(parts)
+    ]
+    jobs += others
+    found = takedowns.takedowns(takedowns.reported(jobs), dead, takedowns.NodeHolders(jobs), board(*records))
     return {node: reason for node, reason, limit in found if not limit}
 
 
@@ -173,7 +177,7 @@ def test_a_node_that_was_shrunk_away_is_set_down_only_if_it_is_dead_and_no_one_e
     node = R2[8]
     assert downs([out(node, OURS)], released=(node,)) == {}
     assert list(downs([], [node], silent=(node,))) == [node]
-    assert downs([], [node], silent=(node,), others=[Allocation(3, 3, "running", (node,))]) == {}
+    assert downs([], [node], silent=(node,), others=[Job(3, "RUNNING", nodes=(node,))]) == {}
     assert downs([out(node, "maintenance")], [node], silent=(node,)) == {}
     assert downs([Node(node, frozenset({"idle", "powered_down"}))], [node], silent=(node,)) == {}
 
@@ -182,27 +186,28 @@ def test_no_down_may_end_the_job():
     assert downs([], R1[:1], silent=R1[:1]) == {}  # the batch host
     assert list(downs([], R2[:4], silent=R2[:4])) == list(R2[:2])
     assert downs([], R2[1:2], parts=(R1[:1], R2[:4]), silent=R2[1:2]) == {}
-    assert list(downs([], R1[:1], state="completing", silent=R1[:1])) == [R1[0]]
+    assert list(downs([], R1[:1], state="COMPLETING", silent=R1[:1])) == [R1[0]]
 
 
 def test_crashes_keep_to_the_limits_and_a_dead_rack_is_one_fault():
-    assert len(downs([], R2[:4], state="completing", silent=R2[:4])) == 3
-    whole = downs([], R2, parts=(R1, R2), state="completing", silent=R2)
+    assert len(downs([], R2[:4], state="COMPLETING", silent=R2[:4])) == 3
+    whole = downs([], R2, parts=(R1, R2), state="COMPLETING", silent=R2)
     assert whole == dict.fromkeys(R2, "nvl: rack r2: most nodes stopped answering (rack-crashed); repair")
 
 
 def test_only_a_supervised_run_with_neither_batch_host_nor_follower_may_be_abandoned():
-    def job(number, tag, nodes=("b", "c"), state="running", leader=None):
-        return Allocation(number, leader or number, state, nodes, "a", tag.attach("") if tag else "")
+    def job(number, tag, nodes=("b", "c"), state="RUNNING", leader=0):
+        comment = tag.attach("") if tag else ""
+        return Job(number, state, comment=comment, het_leader=leader, nodes=nodes, batch_host="a")
 
     run = JobTag(supervised=True)
     jobs = [
         job(1, run),
         job(2, run, leader=1),
         job(3, run, nodes=("a", "b")),
-        job(4, run, state="completing"),
+        job(4, run, state="COMPLETING"),
         job(5, None),
         job(6, run),
         job(7, JobTag(supervised=True, follows=6)),
     ]
-    assert [found.job for found in abandoned_runs.without_batch_step(jobs)] == [1]
+    assert [found.id for found in takedowns.without_batch_step(jobs)] == [1]

@@ -1,18 +1,18 @@
-"""Everything that one pass asks Slurm."""
+"""Asks Slurm for the rules that decide which jobs may start, and where."""
 
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from slurm_nvl.admin.cluster_reader import ClusterReader, JobScope
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import pending_reasons
-from slurm_nvl.model.cluster_state import ClusterState, SchedulerState
+from slurm_nvl.model.cluster_state import SchedulerState
 from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.scheduling_rules import QosRules
-from slurm_nvl.model.whole_jobs import WholeJob, gather
+from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.submit.script import directive
@@ -20,33 +20,26 @@ from slurm_nvl.submit.script import directive
 _MOST_SCRIPTS = 10  # read in one pass
 
 
-def look(slurm: SlurmClient, ended: bool = False) -> ClusterState:
-    with ThreadPoolExecutor() as pool:
-        nodes, reservations = pool.submit(slurm.nodes), pool.submit(slurm.reservations)
-        jobs = gather(slurm.jobs(ended=ended))
-        return ClusterState(time.time(), jobs, nodes.result(), reservations.result())
-
-
-def read(slurm: SlurmClient, ended: bool = False) -> SchedulerState:
+def read(slurm: SlurmClient, reader: ClusterReader, scope: JobScope) -> SchedulerState:
     with ThreadPoolExecutor() as pool:
         settings, rules, blocks = (
             pool.submit(slurm.config),
             pool.submit(slurm.partitions),
             pool.submit(slurm.topology),
         )
-        seen = look(slurm, ended)
+        cluster = reader.cluster(scope)
         config, partitions, layout = settings.result(), rules.result(), blocks.result()
     if not (racks := [rack for rack in layout.racks if rack.nodes]):
         raise NvlError(
             "Slurm knows no racks: it has no block topology.\nMake one with `nvl topology generate`."
         )
     waiting = [
-        job for job in seen.jobs.values() if job.pending and not pending_reasons.waits_for(job.head.reason)
+        job for job in cluster.jobs.values() if job.pending and not pending_reasons.waits_for(job.head.reason)
     ]
     accounting = bool(waiting) and "slurmdbd" in config.get("AccountingStorageType", "")
     limited = "limits" in config.get("AccountingStorageEnforce", "") and any(job.parts[1:] for job in waiting)
     return SchedulerState(
-        seen,
+        cluster,
         racks,
         partitions,
         nested=layout.nested,

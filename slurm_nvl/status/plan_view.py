@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from slurm_nvl.cli.marks import MARKS, legend, paint
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.snapshot import Snapshot
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.plan import Outcome, Plan
+from slurm_nvl.status.node_symbols import SYMBOLS, legend, paint
 
 _MOST_RACKS_IN_FULL = 12  # of a larger cluster, only the racks that change are drawn
 
 
-def show(snapshot: Snapshot, outcome: Outcome) -> None:
+def draw(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
     states = {node: "free" for rack in snapshot.racks for node in rack.nodes}
     states.update(dict.fromkeys(snapshot.reserved, "reserved"))
     states.update((node, "active") for job in snapshot.running for node in job.nodes)
@@ -22,24 +22,20 @@ def show(snapshot: Snapshot, outcome: Outcome) -> None:
     gone: set[int] = set()
     for plan in outcome.plans:
         gone.update(plan.victims)
-        print(
-            "\n".join(
-                [*_headline(plan), "", *_racks(snapshot, plan, states, gone), *_bill(snapshot, plan), ""]
-            )
-        )
+        yield from [*_headline(plan), "", *_racks(snapshot, plan, states, gone), *_bill(snapshot, plan), ""]
     if outcome.plans:
-        print(legend({state: mark.meaning for state, mark in MARKS.items() if state != "spare"}))
+        yield legend({state: symbol.meaning for state, symbol in SYMBOLS.items() if state != "spare"})
     else:
-        print("Nothing to do." if outcome.skipped else "Nothing to do: no job is waiting.")
+        yield "Nothing to do." if outcome.skipped else "Nothing to do: no job is waiting."
     if outcome.skipped:
-        print("\nSkipped:")
+        yield "\nSkipped:"
     for skip in outcome.skipped:
-        print(f"  job {skip.job} {words.printable(skip.reason)}")
+        yield f"  job {skip.job} {words.printable(skip.reason)}"
 
 
 def _headline(plan: Plan) -> Iterator[str]:
-    deed = words.printable(words.deed(plan))
-    yield f"{deed[0].upper()}{deed[1:]}."
+    summary = words.printable(words.describe_plan(plan))
+    yield f"{summary[0].upper()}{summary[1:]}."
     if plan.moves:
         yield (
             "No plan is cheaper." if plan.optimal else "Unproven: time ran out, and a cheaper plan may exist."

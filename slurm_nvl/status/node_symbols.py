@@ -11,29 +11,29 @@ from typing import NamedTuple
 import click
 
 
-class Mark(NamedTuple):
+class NodeSymbol(NamedTuple):
     character: str
     colour: str
     meaning: str
 
 
-MARKS = {
-    "active": Mark("#", "blue", "active"),
-    "spare": Mark("s", "cyan", "spare"),
-    "reserved": Mark("r", "magenta", "reserved"),
-    "drained": Mark("x", "red", "drained"),
-    "free": Mark(".", "green", "free"),
-    "victim": Mark("v", "yellow", "victim"),
-    "served": Mark("J", "bright_green", "the job"),
+SYMBOLS = {
+    "active": NodeSymbol("#", "blue", "active"),
+    "spare": NodeSymbol("s", "cyan", "spare"),
+    "reserved": NodeSymbol("r", "magenta", "reserved"),
+    "drained": NodeSymbol("x", "red", "drained"),
+    "free": NodeSymbol(".", "green", "free"),
+    "victim": NodeSymbol("v", "yellow", "victim"),
+    "served": NodeSymbol("J", "bright_green", "the job"),
 }
 
 
 def paint(states: Iterable[str]) -> str:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    runs = ((MARKS[state], len(list(run))) for state, run in itertools.groupby(states))
+    runs = ((SYMBOLS[state], len(list(run))) for state, run in itertools.groupby(states))
     return "".join(
-        click.style(mark.character * length, fg=mark.colour) if coloured else mark.character * length
-        for mark, length in runs
+        click.style(symbol.character * length, fg=symbol.colour) if coloured else symbol.character * length
+        for symbol, length in runs
     )
 
 

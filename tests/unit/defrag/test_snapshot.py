@@ -11,11 +11,11 @@ from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.run.checkpoint import stamped
 from slurm_nvl.slurm.cluster_commands import parse_quotas
 from slurm_nvl.submit.script import directive
-from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, reading_of, running
+from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, running, scheduler_with
 
 
-def surveyed(*records, settings=SETTINGS, **fields):
-    return snapshot.snapshot(reading_of(records, **fields), Journal(), settings)
+def snapshot_of(*records, settings=SETTINGS, **fields):
+    return snapshot.snapshot(scheduler_with(records, **fields), Journal(), settings)
 
 
 def het(leader, *parts):
@@ -34,7 +34,7 @@ def het(leader, *parts):
     ],
 )
 def test_the_work_at_stake(tag, seconds):
-    assert surveyed(running(1, "r1n1", tag)).running[0].seconds_since_checkpoint == seconds
+    assert snapshot_of(running(1, "r1n1", tag)).running[0].seconds_since_checkpoint == seconds
 
 
 @pytest.mark.parametrize(
@@ -42,13 +42,13 @@ def test_the_work_at_stake(tag, seconds):
     [({"tres": "cpu=4,gres/gpu=3"}, 3), ({"tres_per_node": "gres/gpu:b200:2"}, 4), ({}, 8)],
 )
 def test_gpus_are_counted_with_and_without_accounting(fields, gpus):
-    assert surveyed(running(1, "r1n[1-2]", **fields)).running[0].gpus == gpus
+    assert snapshot_of(running(1, "r1n[1-2]", **fields)).running[0].gpus == gpus
 
 
 def test_a_run_is_one_job_whose_spares_and_anchor_cost_nothing():
     tag = "slices=2 size=4 spares=2 anchored preemptible"
     parts = het(1, running(0, "c1", tag, partition="cpu"), running(0, "r1n[1-6]", tag))
-    (run,) = surveyed(*parts, running(7, "r2n[1-5]", f"follows=1 checkpointed={NOW - 5}")).running
+    (run,) = snapshot_of(*parts, running(7, "r2n[1-5]", f"follows=1 checkpointed={NOW - 5}")).running
     assert (run.id, len(run.nodes), run.gpus, run.slices, run.seconds_since_checkpoint) == (
         1,
         11,
@@ -73,12 +73,12 @@ def test_a_run_is_one_job_whose_spares_and_anchor_cost_nothing():
     ],
 )
 def test_who_must_stay(fields, rules, why):
-    assert surveyed(running(1, "r1n1", **fields), **rules).running[0].pinned == why
+    assert snapshot_of(running(1, "r1n1", **fields), **rules).running[0].pinned == why
 
 
 def test_the_admin_can_make_a_qos_preemptible():
     records = running(1, "r1n1", "", qos="low"), running(2, "r1n2", "", qos="high")
-    found = surveyed(*records, settings=replace(SETTINGS, preemptible_qos=("low",)))
+    found = snapshot_of(*records, settings=replace(SETTINGS, preemptible_qos=("low",)))
     assert [job.preemptible for job in found.running] == [True, False]
 
 
@@ -99,7 +99,7 @@ def test_the_admin_can_make_a_qos_preemptible():
     ],
 )
 def test_the_shape_of_a_waiting_job(record, rules, shape):
-    (job,) = surveyed(record, **rules).pending
+    (job,) = snapshot_of(record, **rules).pending
     assert (None if job.waits_for else (job.slices, job.spares)) == shape
 
 
@@ -123,7 +123,7 @@ def test_the_shape_of_a_waiting_job(record, rules, shape):
     ],
 )
 def test_what_a_job_waits_for(fields, words):
-    assert surveyed(pending(9, 6, **fields), free_licenses={"tool": 1}).pending[0].waits_for == words
+    assert snapshot_of(pending(9, 6, **fields), free_licenses={"tool": 1}).pending[0].waits_for == words
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_the_nodes_that_a_job_may_use(fields, allowed):
         name: node._replace(features=frozenset({name[:2], name[2:]}), gres=f"gpu:{name[:2]}:4(S:0-1)")
         for name, node in NODES.items()
     }
-    (job,) = surveyed(
+    (job,) = snapshot_of(
         pending(9, 1, **{"time_limit_seconds": 600} | fields),
         nodes=nodes,
         reservations=[Reservation("later", "r1n[1-6]", NOW + 3600, NOW + 9000)],
@@ -156,7 +156,7 @@ def test_the_nodes_that_a_job_may_use(fields, allowed):
 def test_nodes_out_of_service_reserved_or_busy_with_hidden_jobs_are_not_free():
     states = {"r1n1": {"idle", "drain"}, "r1n2": {"allocated"}, "r1n3": {"idle", "planned"}}
     nodes = NODES | {name: NODES[name]._replace(state=frozenset(state)) for name, state in states.items()}
-    found = surveyed(nodes=nodes, reservations=[Reservation("now", "r2n1", NOW - 1, NOW + 1)])
+    found = snapshot_of(nodes=nodes, reservations=[Reservation("now", "r2n1", NOW - 1, NOW + 1)])
     assert (found.unavailable, found.reserved) == ({"r1n1"}, {"r2n1"})
     assert [(job.nodes, job.preemptible) for job in found.running] == [(("r1n2",), False)]
 
@@ -165,13 +165,13 @@ def test_the_queue_is_ordered_by_tier_then_priority_and_a_follower_has_its_runs(
     partitions = PARTITIONS | {"urgent": Partition("urgent", "r1n1", tier=5)}
     records = [pending(5, 1, priority=9), pending(6, 1, priority=20), pending(7, 1, partition="gpu,urgent")]
     records += [running(1, "r1n1", priority=15), pending(8, 1, "follows=1", user="ada")]
-    queue = surveyed(*records, partitions=partitions).pending
+    queue = snapshot_of(*records, partitions=partitions).pending
     assert [job.id for job in queue] == [7, 6, 8, 5]
     assert (queue[2].urgent, queue[2].protected) == (True, {1})
 
 
 def test_under_fifo_only_nice_ranks_jobs():
-    found = surveyed(
+    found = snapshot_of(
         running(1, "r1n1", priority=500), pending(2, 1, priority=499), pending(3, 1, nice=5), fifo=True
     )
     assert found.running[0].priority == found.pending[0].priority > found.pending[1].priority
@@ -183,7 +183,7 @@ def test_under_fifo_only_nice_ranks_jobs():
 def test_starvation(waited, overtakers, starved):
     part = pending(0, 6, eligible_time=NOW - waited)
     later = [running(20 + n, f"r1n{n + 1}", start_time=NOW - 10) for n in range(overtakers)]
-    assert surveyed(*het(9, part, part), running(1, "r2n1"), *later).pending[0].starved is starved
+    assert snapshot_of(*het(9, part, part), running(1, "r2n1"), *later).pending[0].starved is starved
 
 
 QUOTAS = """\
@@ -204,7 +204,7 @@ QOS=small(2) GrpTRES=node=N(1) User Limits= bob(8)={MaxJobsPU=N(2) MaxTRESPU=cpu
 )
 def test_a_limit_that_only_all_components_together_break(fields, words):
     part = pending(0, 6, tres="node=6,gres/gpu=24", **fields)
-    (job,) = surveyed(*het(9, part, part), quotas=parse_quotas(QUOTAS)).pending
+    (job,) = snapshot_of(*het(9, part, part), quotas=parse_quotas(QUOTAS)).pending
     assert job.waits_for.removeprefix("is stopped by a limit: ") == words
 
 
