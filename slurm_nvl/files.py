@@ -16,9 +16,13 @@ def decode(data: bytes) -> str:
 
     The encodings are named, because detectors that go by statistics misread short files, even in UTF-8.
     """
-    from bs4 import UnicodeDammit  # a run's own processes import this module, and have no libraries
+    import logging
 
-    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
+    from bs4 import dammit  # a run's own processes import this module, and have no libraries
+
+    logging.getLogger(dammit.__name__).disabled = True  # it warns of lost characters even in an empty file
+    encodings = [json.detect_encoding(data), "cp1252"]
+    text = dammit.UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

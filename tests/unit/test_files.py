@@ -32,6 +32,10 @@ def test_short_files_are_not_misread(save, line_end):
         assert decode(save(text.replace("\n", line_end))) == text
 
 
+def test_an_empty_file_draws_no_warning(caplog):
+    assert (decode(b""), caplog.text) == ("", "")
+
+
 def test_a_comment_in_another_encoding_does_not_spoil_the_rest():
     assert decode("# 機架、一覧\nn1,r1\n".encode("shift-jis")).endswith("\nn1,r1\n")
 
