@@ -4,7 +4,7 @@
 ...     lab.run(["srun", "-N2", "hostname"]).stdout
 """
 
-from lab.cluster import Lab
+from lab.lifecycle import Lab
 from lab.settings import RELEASES, Settings
 from lab.support import LabError, wait_for
 

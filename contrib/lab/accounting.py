@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from lab.access import Access
 from lab.settings import USERS
 from lab.support import wait_for
-
-if TYPE_CHECKING:
-    from lab.cluster import Lab
 
 ACCOUNT = "research"
 
 _OPTIONS = ["--no-defaults", "--user=root", "--datadir=/run/mariadb", "--innodb-log-file-size=16M"]
 
 
-def start(lab: Lab) -> None:
+def start(lab: Access) -> None:
     def answers(*argv: str) -> bool:
         return lab.run(argv, user="root", check=False).returncode == 0
 
@@ -33,7 +29,7 @@ def start(lab: Lab) -> None:
     wait_for(lambda: answers("sacctmgr", "show", "cluster"), "slurmdbd", timeout=60, every=0.3)
 
 
-def add_users(lab: Lab) -> None:
+def add_users(lab: Access) -> None:
     """Needs slurmctld to have started, which registers the cluster."""
     lab.run(["sacctmgr", "-i", "add", "account", ACCOUNT], user="root")
     lab.run(["sacctmgr", "-i", "add", "user", ",".join(USERS), f"account={ACCOUNT}"], user="root")

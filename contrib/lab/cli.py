@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from lab import demo, roots
-from lab.cluster import Lab
+from lab.lifecycle import Lab
 from lab.settings import HEAD, RELEASES, USERS, Settings
 from lab.support import LabError
 

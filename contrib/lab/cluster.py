@@ -1,185 +1,16 @@
-"""The lab as its users see it: start it, run commands in it, break it, put it right."""
+"""Working a running lab: its nodes' power, cables and GPUs, and Slurm's daemons."""
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import json
-import os
-import secrets
-import signal
-import subprocess
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lab import accounting, config, folders, gpus, provision, roots
-from lab.machines import Machines, stat_fields
-from lab.reset import Baseline
-from lab.settings import HEAD, USERS, Settings
-from lab.support import SEARCH_PATH, Argv, LabError, in_parallel, require_success, wait_for, words
+from lab import accounting, gpus
+from lab.access import Access
+from lab.settings import HEAD
+from lab.support import LabError, wait_for
 
 
-class Process(NamedTuple):
-    pid: int  # as the node sees it
-    user: str
-    argv: list[str]
-
-
-class Lab:
-    def __init__(self, settings: Settings, name: str | None = None, root: Path | None = None) -> None:
-        """`root` is a file system with the software already in it; by default the lab builds its own."""
-        self.settings = settings
-        self.folder = folders.folder_of(name or secrets.token_hex(3))
-        self.home = self.folder / "home" / "ada"  # the same path on the host and on every node
-        self.logs = self.folder / "log"  # likewise
-        self.etc = self.folder / "etc"  # /etc/slurm on every node
-        self.racks = settings.rack_nodes
-        self.nodes = settings.nodes
-        self.started = self.nodes if settings.start_nodes else []
-        self._root = root
-        self.machines = Machines(self.folder, settings.addresses)
-        self._hub: subprocess.Popen[str] | None = None
-        self._baseline: Baseline | None = None
-
-    @classmethod
-    def attach(cls, name: str) -> Lab:
-        """A lab that another process started."""
-        saved = folders.folder_of(name) / "settings.json"
-        if not (folders.in_use(saved.parent) and saved.exists()):
-            raise LabError(f"No lab named {name} is up. Start one with `lab up`, and wait until it is ready.")
-        fields: dict[str, Any] = json.loads(saved.read_text())
-        fields.update(slurm_conf=tuple(fields["slurm_conf"]), software=tuple(fields["software"]))
-        return cls(Settings(**fields), name)
-
-    def __enter__(self) -> Lab:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def start(self) -> None:
-        if os.geteuid() != 0:
-            raise LabError("The lab makes namespaces, which takes root. Use sudo, or `docker compose up`.")
-        layers = [self._root] if self._root else roots.layers(self.settings.release, self.settings.extras)
-        lock = folders.claim(self.folder)
-        try:
-            self._hub = self.machines.start_hub(layers, lock)
-        finally:
-            os.close(lock)
-        try:
-            self._bring_up()
-        except BaseException:
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        """End every process of the lab, and remove its folder, homes included."""
-        with contextlib.suppress(LabError):
-            self.machines.kill_hub()
-        if self._hub:
-            self._hub.communicate(timeout=120)
-        else:
-            wait_for(lambda: not folders.in_use(self.folder), "the lab to end", timeout=120)
-        self._hub = None
-
-    def wait(self) -> None:
-        """Block until another process takes the lab down."""
-        if self._hub:
-            self._hub.wait()
-
-    def command(
-        self,
-        argv: Argv,
-        node: str | None = None,
-        user: str = "ada",
-        env: Mapping[str, str] | None = None,
-        cwd: Path | str | None = None,
-    ) -> list[str]:
-        """The host's command line that runs `argv` on a node (the head by default), for use with Popen."""
-        home = self.home.with_name(user) if user in USERS else Path("/root")
-        variables = {"PATH": SEARCH_PATH, "HOME": home, "USER": user, "LOGNAME": user, "SHELL": "/bin/bash"}
-        variables |= {"LANG": "C.UTF-8", **(env or {})}
-        become = ["/usr/bin/setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
-        clean = ["/usr/bin/env", "-i", f"--chdir={cwd or home}", *(f"{k}={v}" for k, v in variables.items())]
-        return [*self.machines.enter(self._known(node or HEAD)), *become, *clean, *words(argv)]
-
-    def run(
-        self,
-        argv: Argv,
-        node: str | None = None,
-        user: str = "ada",
-        input: str | None = None,
-        env: Mapping[str, str] | None = None,
-        cwd: Path | str | None = None,
-        timeout: float = 60,
-        check: bool = True,
-    ) -> subprocess.CompletedProcess[str]:
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            self.command(argv, node, user, env, cwd),
-            stdin=subprocess.DEVNULL if input is None else pipe,
-            stdout=pipe,
-            stderr=pipe,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        ) as process:
-            try:
-                out, err = process.communicate(input, timeout)
-            except BaseException:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise
-        done = subprocess.CompletedProcess(words(argv), process.returncode, out, err)
-        if check:
-            require_success(argv, done)
-        return done
-
-    def spawn(self, argv: Argv, node: str = HEAD) -> None:
-        """Start a daemon as root. What it prints goes to the node's console log."""
-        self.machines.spawn(self._known(node), argv, self.logs / f"console-{node}.log")
-
-    def path(self, inside: Path | str, node: str | None = None) -> Path:
-        """The host's way to a node's file. With no node: to the files that all nodes share."""
-        root = self.machines.root(self._known(node)) if node else self.machines.root()
-        return root / Path(inside).relative_to("/")
-
-    def write(self, path: Path, text: str, mode: int = 0o755, user: str = "ada") -> Path:
-        """Write a file that belongs to a user. A relative path starts from ada's home."""
-        path = self.home / path
-        self.mkdir(path.parent, user)
-        provision.write_file(path, text, mode)
-        os.chown(path, USERS[user], USERS[user])
-        return path
-
-    def mkdir(self, path: Path, user: str = "ada") -> Path:
-        path = self.home / path
-        if not path.exists():
-            self.mkdir(path.parent, user)
-            path.mkdir()
-            os.chown(path, USERS[user], USERS[user])
-        return path
-
-    def processes(self, node: str) -> list[Process]:
-        """What runs on a node, zombies aside. Nothing does on a crashed one."""
-        if not self.machines.is_on(self._known(node)):
-            return []
-        passwd = [line.split(":") for line in self.path("/etc/passwd").read_text().splitlines()]
-        users = {int(fields[2]): fields[0] for fields in passwd}
-        found = []
-        for entry in self.path("/proc", node).glob("[0-9]*"):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                if stat_fields((entry / "stat").read_text())[0] != "Z":
-                    uid = entry.stat().st_uid
-                    argv = os.fsdecode((entry / "cmdline").read_bytes()).rstrip("\0").split("\0")
-                    found.append(Process(int(entry.name), users.get(uid, str(uid)), argv))
-        return sorted(found)
-
-    def pids_of(self, program: str, node: str) -> list[int]:
-        return [pid for pid, _, argv in self.processes(node) if Path(argv[0]).name == program]
-
+class Cluster(Access):
     def node_states(self) -> dict[str, str]:
         """Slurm's word for each node, such as `idle`, `allocated` or `down*`."""
         listing = self.run(["sinfo", "--all", "--noheader", "--Node", "--format=%N %T"], user="root").stdout
@@ -258,34 +89,6 @@ class Lab:
 
         wait_for(answers, "slurmctld", timeout=120, every=0.03)
 
-    def reset(self) -> None:
-        """Back to a new lab's state, but for the homes, the logs and the accounting database."""
-        if not self._baseline:
-            raise LabError("Only the process that started a lab can reset it.")
-        self._baseline.restore()
-
-    def _bring_up(self) -> None:
-        for name, text in config.etc_slurm(self.settings, self.logs).items():
-            (self.etc / name).parent.mkdir(parents=True, exist_ok=True)
-            provision.write_file(self.etc / name, text, 0o755 if name.endswith(".sh") else 0o644)
-        provision.write_file(self.etc / config.JOB_ID_FILE, "FirstJobId=1\n")
-        provision.provision(self.machines, self.settings, self.home.parent)
-        gpus.install(self)
-        self.machines.boot(HEAD)
-        if not self.settings.stock:
-            self._generate_topology()
-        self._start_head_daemons()
-        in_parallel(self.boot, self.started)
-        self.wait_until_idle()
-        self._baseline = Baseline(self)
-        draft = self.folder / "settings.new"
-        draft.write_text(json.dumps(dataclasses.asdict(self.settings)))
-        draft.replace(self.folder / "settings.json")
-
-    def _generate_topology(self) -> None:
-        generate = ["nvl", "topology", "generate", "inventory.csv", "--slurm-version", self.settings.release]
-        self.run([*generate, "-o", "topology.conf"], user="root", cwd="/etc/slurm")
-
     def _start_head_daemons(self) -> None:
         if self.settings.accounting:
             accounting.start(self)
@@ -299,11 +102,6 @@ class Lab:
         if pids := self.pids_of(program, node):
             self.run(["kill", f"-{signal_name}", *pids], node, "root", check=False)
             wait_for(lambda: not self.pids_of(program, node), f"{program} to stop", timeout=60, every=0.01)
-
-    def _known(self, node: str) -> str:
-        if node != HEAD and node not in self.nodes:
-            raise LabError(f"This lab has no node {node}. It has {self.nodes[0]} to {self.nodes[-1]}.")
-        return node
 
     def _with_gpus(self, node: str) -> str:
         if self._known(node) not in self.settings.gpu_node_names:

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from lab.cluster import Lab
+from lab.lifecycle import Lab
 from lab.settings import Settings
 from lab.support import CHECKOUT, LabError, wait_for
 

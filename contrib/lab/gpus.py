@@ -9,13 +9,10 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from lab.access import Access
 from lab.settings import GPUS_PER_NODE
 from lab.support import LabError
-
-if TYPE_CHECKING:
-    from lab.cluster import Lab
 
 VERDICT = "/run/nvl/verdict.json"
 FOLDER = "/run/gpus"
@@ -103,14 +100,14 @@ def show(folder: Path, fault: Fault, domain: int = 1) -> None:
     _log(folder, "".join(f"NVRM: Xid (PCI:{ADDRESSES[0]}): {xid}\n" for xid in fault.xids))
 
 
-def install(lab: Lab) -> None:
+def install(lab: Access) -> None:
     """Called once, before any node boots. Files under `lab.path(...)` outside /tmp and /run are shared."""
     if lab.settings.hooks:
         _replace(lab.path("/usr/local/bin/nvidia-smi"), NVIDIA_SMI.format(folder=FOLDER), 0o755)
         lab.path("/dev/kmsg").symlink_to(f"{FOLDER}/kmsg")
 
 
-def boot(lab: Lab, node: str) -> None:
+def boot(lab: Access, node: str) -> None:
     """Called on each boot of a GPU node, before its slurmd starts."""
     folder = lab.path(FOLDER if lab.settings.hooks else Path(VERDICT).parent, node)
     folder.mkdir()
@@ -119,7 +116,7 @@ def boot(lab: Lab, node: str) -> None:
         show(folder, Fault(), _domain(lab, node))
 
 
-def fault(lab: Lab, node: str, kind: str = "lost") -> None:
+def fault(lab: Access, node: str, kind: str = "lost") -> None:
     """`fabric` on most of a rack's nodes is a rack fault."""
     if kind not in FAULTS:
         raise LabError(f"There is no fault named {kind}. Choose from: {', '.join(FAULTS)}.")
@@ -132,7 +129,7 @@ def fault(lab: Lab, node: str, kind: str = "lost") -> None:
         _replace(lab.path(VERDICT, node), json.dumps(verdict))
 
 
-def repair(lab: Lab, node: str) -> None:
+def repair(lab: Access, node: str) -> None:
     """As a power cycle of the GPUs alone. `Lab.reset` calls it for every node, so it has to be quick."""
     broken = lab.path(f"{FOLDER}/broken", node)
     if lab.settings.hooks and not broken.exists():
@@ -144,7 +141,7 @@ def repair(lab: Lab, node: str) -> None:
     lab.path(VERDICT, node).unlink(missing_ok=True)
 
 
-def _domain(lab: Lab, node: str) -> int:
+def _domain(lab: Access, node: str) -> int:
     return next(number for number, nodes in enumerate(lab.racks.values(), 1) if node in nodes)
 
 

@@ -11,7 +11,7 @@ from lab.settings import NETWORK
 from lab.support import CHECKOUT, CHECKOUT_IN_LAB, SEARCH_PATH, Argv, LabError, call, wait_for, words
 
 _ENV = {"PATH": SEARCH_PATH}
-_HUB = "hub"
+_ROUTER = "router"
 
 
 def stat_fields(stat: str) -> list[str]:
@@ -26,15 +26,16 @@ class Machines:
         self._folder = folder
         self._addresses = addresses
 
-    def start_hub(self, layers: list[Path], lock: int) -> subprocess.Popen[str]:
+    def start_router(self, layers: list[Path], lock: int) -> subprocess.Popen[str]:
         """Start the lab's PID 1. Closing its input ends the lab and removes its folder."""
-        hub = [Path(__file__).with_name("hub.sh"), self._folder, CHECKOUT, ":".join(words(layers)), NETWORK]
-        unshare = ["unshare", "--net", "--mount", "--pid", "--kill-child", "bash", *map(str, hub)]
+        script = Path(__file__).with_name("router.sh")
+        router = [script, self._folder, CHECKOUT, ":".join(words(layers)), NETWORK]
+        unshare = ["unshare", "--net", "--mount", "--pid", "--kill-child", "bash", *map(str, router)]
         # The shell outlives an owner that is killed. It inherits the lock that marks the folder as in use.
-        tidy = ["sh", "-c", '"$@"; rm -rf --one-file-system "$0"', str(self._folder)]
+        cleanup = ["sh", "-c", '"$@"; rm -rf --one-file-system "$0"', str(self._folder)]
         pipe = subprocess.PIPE
         process = subprocess.Popen(
-            [*tidy, *unshare],
+            [*cleanup, *unshare],
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
@@ -48,18 +49,18 @@ class Machines:
         assert process.stdout
         if not (pid := process.stdout.readline().strip()):
             raise LabError(f"The lab's namespaces could not be made:\n{process.communicate()[1].strip()}")
-        self._pid_file(_HUB).write_text(Path(f"/proc/{pid}/stat").read_text())
+        self._pid_file(_ROUTER).write_text(Path(f"/proc/{pid}/stat").read_text())
         return process
 
-    def kill_hub(self) -> None:
-        self._kill(_HUB)
+    def kill_router(self) -> None:
+        self._kill(_ROUTER)
 
     def boot(self, name: str) -> None:
         script = CHECKOUT_IN_LAB / "contrib/lab/node.sh"
-        node: Argv = [name, self._addresses[name], NETWORK.prefixlen, self.pid(_HUB), self._pid_file(name)]
+        node: Argv = [name, self._addresses[name], NETWORK.prefixlen, self.pid(_ROUTER), self._pid_file(name)]
         unshare = ["unshare", "--net", "--mount", "--pid", "--uts", "--ipc", "--kill-child"]
         console = self._folder / "log" / f"console-{name}.log"
-        self.spawn(_HUB, [*unshare, "bash", script, *node], console)
+        self.spawn(_ROUTER, [*unshare, "bash", script, *node], console)
         try:
             wait_for(lambda: self.is_on(name), f"{name} to boot", timeout=60, every=0.02)
         except TimeoutError:
@@ -72,17 +73,17 @@ class Machines:
             self._kill(name)
         # The namespace, and this link with it, lingers for as long as its sockets retry.
         with contextlib.suppress(LabError):
-            self.in_hub(["ip", "link", "delete", name])
+            self.on_router(["ip", "link", "delete", name])
 
     def unplug(self, name: str) -> None:
-        self.in_hub(["ip", "link", "set", name, "down"])
+        self.on_router(["ip", "link", "set", name, "down"])
 
     def plug_in(self, name: str) -> None:
         commands = f"link set {name} up\nroute replace {self._addresses[name]} dev {name}\n"
-        self.in_hub(["ip", "-batch", "-"], commands)
+        self.on_router(["ip", "-batch", "-"], commands)
 
     def unplugged(self) -> set[str]:
-        reachable = self.in_hub(["ip", "route"]).split()
+        reachable = self.on_router(["ip", "route"]).split()
         return set(self._addresses) - set(reachable)
 
     def is_on(self, name: str) -> bool:
@@ -90,23 +91,23 @@ class Machines:
 
     def pid(self, name: str) -> int:
         if (pid := self._live_pid(name)) is None:
-            raise LabError("The lab is down." if name == _HUB else f"{name} is off. Reboot it first.")
+            raise LabError("The lab is down." if name == _ROUTER else f"{name} is off. Reboot it first.")
         return pid
 
-    def root(self, name: str = _HUB) -> Path:
-        """A machine's file system as the host sees it. The hub's is the part that all share."""
+    def root(self, name: str = _ROUTER) -> Path:
+        """A machine's file system as the host sees it. The router's is the part that all share."""
         return Path(f"/proc/{self.pid(name)}/root")
 
     def enter(self, name: str) -> list[str]:
         """The words that run a command, as root, on a machine."""
-        spaces = ["--net", "--mount", "--pid", *([] if name == _HUB else ["--uts", "--ipc"])]
+        spaces = ["--net", "--mount", "--pid", *([] if name == _ROUTER else ["--uts", "--ipc"])]
         # Some container engines allow a billion open files, and Slurm's daemons would close each one.
         open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
         limited = ["prlimit", f"--nofile={open_files}"]
         return [*limited, "nsenter", f"--target={self.pid(name)}", *spaces, "--root", "--wd"]
 
-    def in_hub(self, argv: Argv, input: str = "") -> str:
-        return call([*self.enter(_HUB), *argv], input, _ENV)
+    def on_router(self, argv: Argv, input: str = "") -> str:
+        return call([*self.enter(_ROUTER), *argv], input, _ENV)
 
     def spawn(self, name: str, argv: Argv, log: Path) -> None:
         """Start a daemon, a child of the machine's PID 1."""

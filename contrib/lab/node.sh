@@ -1,19 +1,19 @@
 #!/bin/bash
-# PID 1 of one node. Usage: node.sh NAME ADDRESS PREFIX_LENGTH HUB_PID PID_FILE
+# PID 1 of one node. Usage: node.sh NAME ADDRESS PREFIX_LENGTH ROUTER_PID PID_FILE
 set -eu
-name=$1 address=$2 prefix=$3 hub=/proc/$4/ns/net pid_file=$5
+name=$1 address=$2 prefix=$3 router=/proc/$4/ns/net pid_file=$5
 
-# Both ends of the cable have one MAC address and no ARP. Every packet thus reaches the hub's router,
+# Both ends of the cable have one MAC address and no ARP. Every packet thus reaches the router,
 # and no failed look-up can turn a dead neighbour's silence into "no route to host".
 mac=02:00:00:00:00:72
 ip -batch - <<END
 link set lo up
-link add eth0 address $mac type veth peer name $name address $mac netns $hub
+link add eth0 address $mac type veth peer name $name address $mac netns $router
 link set eth0 addrgenmode none
 link set eth0 arp off up
 address add $address/$prefix dev eth0
 END
-nsenter --net="$hub" ip -batch - <<END
+nsenter --net="$router" ip -batch - <<END
 link set $name arp off up
 route add $address dev $name
 END

@@ -59,7 +59,7 @@ def provision(machines: Machines, settings: Settings, homes: Path) -> None:
         _append(root / "etc/group", f"{user}:x:{uid}:\n")
         (homes / user).mkdir()
         os.chown(homes / user, uid, uid)
-    machines.in_hub(["sh", "-ec", _SET_UP, "sh", *range(GPUS_PER_NODE)])
+    machines.on_router(["sh", "-ec", _SET_UP, "sh", *range(GPUS_PER_NODE)])
     if "torch" in settings.software:
         _append(root / _SITE_PACKAGES / "torch/distributed/__init__.py", _WITHOUT_LIBUV)
     if not settings.stock:
@@ -86,7 +86,7 @@ def link_package(machines: Machines) -> None:
             new = True
     if new:
         # A file that does not compile is for the test that imports it to report.
-        machines.in_hub(["sh", "-c", f"python3 -m compileall -qq /{_SITE_PACKAGES / _PACKAGE} || :"])
+        machines.on_router(["sh", "-c", f"python3 -m compileall -qq /{_SITE_PACKAGES / _PACKAGE} || :"])
 
 
 def _append(path: Path, text: str) -> None:

@@ -6,14 +6,11 @@ import contextlib
 import json
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lab import config, gpus, provision
+from lab.cluster import Cluster
 from lab.settings import HEAD, USERS
 from lab.support import in_parallel, wait_for
-
-if TYPE_CHECKING:
-    from lab.cluster import Lab
 
 # Job ids never repeat in a lab, even when the controller's memory is wiped.
 _JOB_IDS_PER_WIPE = 10_000
@@ -22,7 +19,7 @@ _JOB_IDS_PER_WIPE = 10_000
 class Baseline:
     """A new lab's state."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Cluster) -> None:
         self._lab = lab
         self._wipes = 0
         self._etc = self._read_etc()
@@ -48,7 +45,7 @@ class Baseline:
         self._repair_all()
         return (
             not self._jobs()
-            and not self._littered()
+            and not self._with_leftovers()
             and lab.all_idle()
             and self._read_partitions() == self._partitions
             and "ReservationName" not in self._ask("scontrol", "show", "reservation")
@@ -60,7 +57,7 @@ class Baseline:
         self._wipes += 1
         provision.write_file(lab.etc / config.JOB_ID_FILE, f"FirstJobId={self._wipes * _JOB_IDS_PER_WIPE}\n")
         lab.stop_controller("KILL")
-        broken = self._unplugged() | self._littered()
+        broken = self._unplugged() | self._with_leftovers()
         in_parallel(lab.crash, broken)
         for entry in lab.path("/var/spool/slurmctld").iterdir():
             if entry.is_dir():
@@ -101,7 +98,7 @@ class Baseline:
     def _unplugged(self) -> set[str]:
         return self._lab.machines.unplugged() & {HEAD, *self._lab.started}
 
-    def _littered(self) -> set[str]:
+    def _with_leftovers(self) -> set[str]:
         """Machines where something of a user or a job still runs, or slurmd no longer does."""
 
         def is_clean(node: str) -> bool:

@@ -19,7 +19,7 @@ def timed(action):
 
 
 def processes(lab):
-    """The hub's /proc is the host's, so each machine is asked for its own."""
+    """The router's /proc is the host's, so each machine is asked for its own."""
     return [entry for node in ["head", *lab.nodes] for entry in lab.path("/proc", node).glob("[0-9]*")]
 
 

@@ -74,7 +74,7 @@ def test_a_lab_ends_with_its_owner(up, stop):
     lab.run(["sbatch", "--wrap", "sleep 600"])
     wait_for(lambda: lab.node_states()["r1n01"] != "idle", "the job")
     # When a PID 1 is gone, so is every process in its namespace.
-    inits = [Path(f"/proc/{lab.machines.pid(machine)}") for machine in ("hub", "head", "r1n01")]
+    inits = [Path(f"/proc/{lab.machines.pid(machine)}") for machine in ("router", "head", "r1n01")]
     os.killpg(owner.pid, stop)
     wait_for(lambda: not any(path.exists() for path in [lab.folder, *inits]), "the lab to vanish")
 

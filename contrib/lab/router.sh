@@ -1,5 +1,5 @@
 #!/bin/bash
-# PID 1 of a lab. Usage: hub.sh STATE CHECKOUT LAYERS NETWORK
+# PID 1 of a lab. Usage: router.sh STATE CHECKOUT LAYERS NETWORK
 #
 # Builds the root that all nodes share and the router between them, then waits for its standard input to
 # close. However the lab's owner ends, the pipe closes, this script exits, and the kernel takes every
