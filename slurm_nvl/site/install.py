@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import sys
 import sysconfig
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
+from slurm_nvl.model import stored
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.site.bundle import InstallPaths
 from slurm_nvl.slurm.errors import SlurmMissingError
@@ -21,7 +22,11 @@ Outcome = Literal["written", "unchanged", "updated", "kept", "conflict"]
 
 MANIFEST = ".nvl-files.json"
 NEW_SUFFIX = ".new"  # neither `Include *.conf`, systemd nor cron reads such a file
-_MANIFEST_VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Manifest(stored.Record):
+    sha256: dict[str, str] = field(default_factory=dict)  # of each file as it was last shipped
 
 
 def site_paths(folder: str, programs: str | None = None, slurm_conf: str | None = None) -> InstallPaths:
@@ -64,12 +69,12 @@ def install(files: Mapping[str, str], folder: str) -> dict[str, Outcome]:
     for name, text in files.items():
         path = os.path.join(folder, name)
         present = _digest(read_bytes(path)) if os.path.exists(path) else None
-        outcomes[path] = decided = outcome(digests[name], present, last_shipped.get(name))
+        outcomes[path] = decided = outcome(digests[name], present, last_shipped.sha256.get(name))
         if decided in ("written", "updated", "conflict"):
             _make_folder(os.path.dirname(path))
             target = path + NEW_SUFFIX if decided == "conflict" else path
             write_atomically(target, text, 0o755 if text.startswith("#!") else 0o644)
-    write_atomically(manifest, json.dumps({"version": _MANIFEST_VERSION, "sha256": digests}, indent=2) + "\n")
+    write_atomically(manifest, stored.dump(replace(last_shipped, sha256=digests)) + "\n")
     return outcomes
 
 
@@ -77,12 +82,12 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _read_manifest(path: str) -> dict[str, str]:
+def _read_manifest(path: str) -> _Manifest:
     """Without a readable one, every file that differs counts as the site's own."""
     try:
-        return dict(json.loads(read_bytes(path))["sha256"])
-    except (NvlError, ValueError, KeyError, TypeError):
-        return {}
+        return stored.load(_Manifest, read_bytes(path), path)
+    except NvlError:
+        return _Manifest()
 
 
 def _make_folder(path: str) -> None:
