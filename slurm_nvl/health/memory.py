@@ -20,7 +20,7 @@ from slurm_nvl.model.health_rules import Symptom
 _Kept = TypeVar("_Kept", bound=stored.MutableRecord)
 
 
-class ProbeResult(NamedTuple):
+class ProbeSample(NamedTuple):
     """What one probe found."""
 
     taken: float  # when it began; all times since the boot are time.monotonic()
@@ -35,7 +35,7 @@ class BootMemory(stored.MutableRecord):
     node: str = ""  # Slurm's name for it, once slurmd has run a hook
     cursor: list[int] = field(default_factory=list)  # in the kernel log
     ledger: XidLog = field(default_factory=XidLog)
-    readings: dict[str, ProbeResult] = field(default_factory=dict)
+    readings: dict[str, ProbeSample] = field(default_factory=dict)
     commands_run: dict[str, float] = field(default_factory=dict)
     first_seen: dict[str, float] = field(default_factory=dict)  # of each symptom that still stands
     is_up: bool = False  # it has passed once, which ends the grace after a boot

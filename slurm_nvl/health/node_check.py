@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Literal
 from slurm_nvl.clock import SYSTEM_CLOCK, Clock
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import log, verdict_file
-from slurm_nvl.health.memory import BootMemory, MemoryStore, NodeHistory, ProbeResult, make_private_folder
+from slurm_nvl.health.memory import BootMemory, MemoryStore, NodeHistory, ProbeSample, make_private_folder
 from slurm_nvl.health.probes import kernel_log, live
-from slurm_nvl.health.probes.live import Sample
+from slurm_nvl.health.probes.live import NodeSample
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.health.verdict import KERNEL_LOG, judge
 from slurm_nvl.health.xids import XidLog
@@ -44,9 +44,11 @@ class NodeCheck:
         """Check the node, and say whether jobs must keep off it."""
         make_private_folder(self.settings.folder)
         # The log comes first: the fault that it tells of may also hang nvidia-smi.
-        if self.settle(Sample(), "urgent", only_news=True) and occasion == "urgent":
+        if self.settle(NodeSample(), "urgent", only_news=True) and occasion == "urgent":
             return True
-        sample = live.sample_devices(self.settings, self._store.history()) if self._is_on_duty() else Sample()
+        sample = (
+            live.sample_devices(self.settings, self._store.history()) if self._is_on_duty() else NodeSample()
+        )
         return self.settle(sample, occasion)
 
     def run_commands(self, names: Sequence[str]) -> None:
@@ -67,7 +69,7 @@ class NodeCheck:
             memory.commands_run.update(dict.fromkeys(due, now))
         return due
 
-    def settle(self, sample: Sample, occasion: Occasion, only_news: bool = False) -> bool:
+    def settle(self, sample: NodeSample, occasion: Occasion, only_news: bool = False) -> bool:
         """With `only_news`, nothing is done unless the kernel log has new Xids."""
         for _ in range(_MOST_ROUNDS):
             with self._store.locked() as (memory, history):
@@ -85,7 +87,7 @@ class NodeCheck:
             only_news = False
         return False
 
-    def _pass(self, sample: Sample, occasion: Occasion, memory: BootMemory, history: NodeHistory) -> bool:
+    def _pass(self, sample: NodeSample, occasion: Occasion, memory: BootMemory, history: NodeHistory) -> bool:
         settings, node, clock = self.settings, _name(memory), self._clock
         _take_in(sample, memory, history)
         report = _judge(memory, settings, clock)
@@ -183,11 +185,11 @@ def _read_log(settings: HealthSettings, memory: BootMemory) -> bool:
         memory.cursor = kernel_log.read_live(settings.kernel_log, memory.cursor, memory.ledger)
     except OSError as error:
         symptoms.append(Symptom("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
-    memory.readings[KERNEL_LOG] = ProbeResult(time.monotonic(), tuple(symptoms))
+    memory.readings[KERNEL_LOG] = ProbeSample(time.monotonic(), tuple(symptoms))
     return memory.ledger.count != before
 
 
-def _take_in(sample: Sample, memory: BootMemory, history: NodeHistory) -> None:
+def _take_in(sample: NodeSample, memory: BootMemory, history: NodeHistory) -> None:
     for source, result in sample.readings.items():
         if result.taken >= memory.readings.get(source, result).taken:  # another hook may have overtaken us
             memory.readings[source] = result
@@ -197,7 +199,7 @@ def _take_in(sample: Sample, memory: BootMemory, history: NodeHistory) -> None:
         memory.domain = sample.domain
 
 
-def _forget(memory: BootMemory, xids: int, sample: Sample) -> None:
+def _forget(memory: BootMemory, xids: int, sample: NodeSample) -> None:
     """Drop the Xids up to a count, and what was seen before this sample."""
     memory.ledger = XidLog((xid for xid in memory.ledger if xid.order > xids), memory.ledger.count)
     kept = {KERNEL_LOG, *sample.readings}
@@ -208,7 +210,7 @@ def _forget(memory: BootMemory, xids: int, sample: Sample) -> None:
 
 def _forget_all(settings: HealthSettings, memory: BootMemory) -> None:
     _read_log(settings, memory)
-    _forget(memory, memory.ledger.count, Sample())
+    _forget(memory, memory.ledger.count, NodeSample())
 
 
 def _must_ask_slurm(

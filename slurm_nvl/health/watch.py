@@ -21,7 +21,7 @@ from slurm_nvl.health import log
 from slurm_nvl.health.memory import make_private_folder, open_lock, try_lock
 from slurm_nvl.health.node_check import Connect, NodeCheck
 from slurm_nvl.health.probes import kernel_log
-from slurm_nvl.health.probes.live import Sample
+from slurm_nvl.health.probes.live import NodeSample
 from slurm_nvl.health.settings import HealthSettings, load_settings
 from slurm_nvl.health.verdict_file import socket_beside
 from slurm_nvl.settings import settings_path
@@ -84,7 +84,7 @@ class Watcher:
             if path != self._settings.kernel_log:
                 return
             if has_news:
-                is_faulty = self._node_check().settle(Sample(), "urgent", only_news=True)
+                is_faulty = self._node_check().settle(NodeSample(), "urgent", only_news=True)
                 self._clock.sleep(_FAULTY_REST_SECONDS if is_faulty else _REST_SECONDS)
 
     def _run_commands(self) -> None:

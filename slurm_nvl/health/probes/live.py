@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from slurm_nvl import nvidia_smi
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import gpu_checks
-from slurm_nvl.health.memory import NodeHistory, ProbeResult, open_lock, try_lock
+from slurm_nvl.health.memory import NodeHistory, ProbeSample, open_lock, try_lock
 from slurm_nvl.health.probes import imex, infiniband
 from slurm_nvl.health.probes.tools import NoAnswerError, Tool
 from slurm_nvl.health.settings import HealthSettings, SiteCommand
@@ -28,8 +28,8 @@ _NVML_PROGRAM = os.path.join(os.path.dirname(__file__), "nvml.py")
 
 
 @dataclass
-class Sample:
-    readings: dict[str, ProbeResult] = field(default_factory=dict)
+class NodeSample:
+    readings: dict[str, ProbeSample] = field(default_factory=dict)
     gpus: int = 0
     domain: str | None = None  # None if the GPUs did not say
     infiniband: dict[str, float] = field(default_factory=dict)
@@ -39,17 +39,17 @@ def command_source(name: str) -> str:
     return f"command {name}"
 
 
-def sample_devices(settings: HealthSettings, history: NodeHistory) -> Sample:
-    sample, began = Sample(), time.monotonic()
+def sample_devices(settings: HealthSettings, history: NodeHistory) -> NodeSample:
+    sample, began = NodeSample(), time.monotonic()
     symptoms = [*_gpu_symptoms(settings, history, sample), *_port_symptoms(settings, history, sample)]
     wants_imex = imex.starts_at_boot() and bool(sample.domain) if settings.imex is None else settings.imex
     if wants_imex and not imex.is_running():
         symptoms.append(Symptom("imex-down", "no nvidia-imex process of root's"))
-    sample.readings[DEVICES] = ProbeResult(began, tuple(symptoms))
+    sample.readings[DEVICES] = ProbeSample(began, tuple(symptoms))
     return sample
 
 
-def _gpu_symptoms(settings: HealthSettings, history: NodeHistory, sample: Sample) -> Iterator[Symptom]:
+def _gpu_symptoms(settings: HealthSettings, history: NodeHistory, sample: NodeSample) -> Iterator[Symptom]:
     try:
         with _unless_stuck(settings) as hold:
             query, links = _ask_gpus(settings, hold)
@@ -129,7 +129,7 @@ def from_nvml(text: str) -> tuple[nvidia_smi.GpuQuery, list[nvidia_smi.GpuLinks]
     return nvidia_smi.GpuQuery({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
 
 
-def _port_symptoms(settings: HealthSettings, history: NodeHistory, sample: Sample) -> Iterator[Symptom]:
+def _port_symptoms(settings: HealthSettings, history: NodeHistory, sample: NodeSample) -> Iterator[Symptom]:
     if settings.infiniband == {}:
         return
     try:
@@ -141,20 +141,20 @@ def _port_symptoms(settings: HealthSettings, history: NodeHistory, sample: Sampl
     yield from infiniband.check_ports(ports, settings.infiniband or sample.infiniband)
 
 
-def run_commands(settings: HealthSettings, names: Sequence[str]) -> Sample:
+def run_commands(settings: HealthSettings, names: Sequence[str]) -> NodeSample:
     """The site's own checks, side by side."""
 
-    def run(name: str) -> tuple[str, ProbeResult]:
+    def run(name: str) -> tuple[str, ProbeSample]:
         began = time.monotonic()
         symptoms = _command_symptoms(name, settings.commands[name], settings.path)
-        return command_source(name), ProbeResult(began, tuple(symptoms))
+        return command_source(name), ProbeSample(began, tuple(symptoms))
 
     if not names:
-        return Sample()
+        return NodeSample()
     from concurrent.futures import ThreadPoolExecutor  # the prolog never pays for this
 
     with ThreadPoolExecutor(len(names)) as pool:
-        return Sample(dict(pool.map(run, names)))
+        return NodeSample(dict(pool.map(run, names)))
 
 
 def _command_symptoms(name: str, command: SiteCommand, path: Sequence[str]) -> Iterator[Symptom]:
