@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import MEGABYTE, read_text
+from slurm_nvl.files import MEGABYTE, read_bytes
 
 IMEX_PEERS = "/etc/nvidia-imex/nodes_config.cfg"
 _HOOK = "nvl-hook"
@@ -97,6 +97,7 @@ def _imex_peers() -> list[str] | None:
 
 
 def _text(path: str) -> str | None:
+    """Not by `read_text`, whose library a probe cannot import on a node."""
     with contextlib.suppress(NvlError):
-        return read_text(path, MEGABYTE) if os.path.isfile(path) else None
+        return read_bytes(path, MEGABYTE).decode("utf-8-sig", "replace") if os.path.isfile(path) else None
     return None

@@ -1,12 +1,15 @@
 """The doctor's judgements. tests/cluster/test_doctor.py breaks a real cluster for the common ones."""
 
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.settings import SECTIONS
-from slurm_nvl.site import host_checks, machine, sections, slurm_checks
+from slurm_nvl.site import host_checks, machine, probe, sections, slurm_checks
 from slurm_nvl.site.host_checks import FolderFacts
 from slurm_nvl.site.machine import HookProgram, Machine
 from slurm_nvl.site.probe import ProbeResult
@@ -236,3 +239,12 @@ def test_features_that_only_observe_are_not_forgotten(tmp_path, monkeypatch):
 def test_the_hooks_must_be_told_of_a_slurm_in_an_unusual_place():
     assert host_checks.hooks_path("/usr/bin", []) == host_checks.hooks_path("/opt/s", ["/opt/s"]) == []
     assert host_checks.hooks_path("/opt/s", ["/a"])[0].fix.lines == ("health:", "  path: [/a, /opt/s]")
+
+
+def test_the_probe_reads_hooks_with_the_standard_library_alone(tmp_path):
+    hook = tmp_path / "prolog"
+    hook.write_bytes(b"#!/bin/sh\n# caf\xe9\nnvl-hook prolog\n")
+    argv = [sys.executable, "-I", "-S", probe.__file__, str(tmp_path / "missing"), str(hook)]
+    done = subprocess.run(argv, env={"SLURMD_NODENAME": "n1"}, capture_output=True, check=True, timeout=60)
+    _, programs, _ = json.loads(done.stdout.partition(b" ")[2])["machine"]
+    assert machine.HookProgram(*programs[str(hook)]).calls_nvl
