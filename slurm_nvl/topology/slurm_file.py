@@ -13,9 +13,10 @@ from typing import Any, Literal
 from slurm_nvl.model import hostlist
 from slurm_nvl.slurm.conf_file import Statement, statements
 from slurm_nvl.topology.findings import Finding, Level, place
-from slurm_nvl.topology.sources import MAX_NODES
 
 Form = Literal["conf", "yaml", "scontrol"]
+
+MAX_NODES = 250_000  # from the host ranges of one file
 
 _SCONTROL = re.compile(r"^(?:BlockName=\S+ BlockIndex=|SwitchName=\S+ Level=)", re.MULTILINE)
 _CONF = re.compile(r"^[ \t]*(?:(?:BlockName|BlockSizes|SwitchName)[ \t]*=|include[ \t]+\S+$)", re.I | re.M)

@@ -6,22 +6,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import MEGABYTE
 from slurm_nvl.model import hostlist
 from slurm_nvl.topology.findings import Finding, place
 from slurm_nvl.topology.names import is_safe, tidy
-
-if TYPE_CHECKING:
-    from slurm_nvl.topology.slurm_file import TopologyFile
+from slurm_nvl.topology.slurm_file import MAX_NODES, TopologyFile
 
 Value = TypeVar("Value")
 
 MAX_FILE_BYTES = 512 * MEGABYTE
 HEAD = 100_000  # how far into a file its format must show
-MAX_NODES = 250_000  # from the host ranges of one file
 
 _SPACE_BETWEEN_WORDS = re.compile(r"(?<![\d\],;\s])\s+(?![^\[]*\])|\s[^\d\s]*$")
 _SPACED_DASH = re.compile(r"(?<=\d) ?- ?(?=\d[^\[]*\])")
