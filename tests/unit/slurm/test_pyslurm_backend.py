@@ -7,11 +7,12 @@ import pytest
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.jobs import Job
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.connect import connect
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 from slurm_nvl.slurm.pyslurm_client import PyslurmClient
-from slurm_nvl.slurm.pyslurm_records import job_record
+from slurm_nvl.slurm.pyslurm_records import job_record, node_record
 
 COMMAND = """#!/bin/sh
 case $1 in
@@ -177,3 +178,15 @@ def test_no_field_of_a_job_is_left_at_its_default():
 
     assert [name for name, default in Job._field_defaults.items() if getattr(record, name) == default] == []
     assert (record.array_task, record.dependency) == ("7_4", "singleton(unfulfilled)")
+
+
+def test_no_field_of_a_node_is_left_at_its_default():
+    texts = {"name": "n1", "state": "IDLE+DRAIN", "reason": "cable", "comment": "x", "address": "10.0.0.1"}
+    node = SimpleNamespace(
+        **texts, reason_time=5, slurmd_port=6818, active_features=["a"], configured_gres={"gpu": 4}
+    )
+    record = node_record(node)
+
+    assert [name for name, default in Node._field_defaults.items() if getattr(record, name) == default] == []
+    node.state = "IDLE"
+    assert (node_record(node).reason, node_record(node).since) == ("", 0)

@@ -1,0 +1,80 @@
+"""Reading Slurm's answers. A stand-in for `subprocess.run` plays its commands."""
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from slurm_nvl.model.racks import LoadedTopology, Rack
+from slurm_nvl.model.scheduling_rules import Partition, WallLimit
+from slurm_nvl.slurm.command_client import CommandClient
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+
+SLURM = CommandClient(timeout=7)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Holds what the next command will say, and the arguments and timeout of each that ran."""
+    for program in ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "sacctmgr"):
+        (tmp_path / program).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    command = SimpleNamespace(output="", complaint="", argv=[], timeouts=set())
+
+    def run(argv, timeout, **_):
+        command.argv = argv[1:]
+        command.timeouts.add(timeout)
+        failed = int(bool(command.complaint))
+        return subprocess.CompletedProcess(argv, failed, command.output.encode(), command.complaint.encode())
+
+    monkeypatch.setattr(subprocess, "run", run)
+    return command
+
+
+def test_a_named_topology_with_an_empty_and_a_larger_block(command):
+    command.output = (
+        "BlockName=a BlockIndex=0 Nodes=a[1-2] BlockSize=2\n"
+        "BlockName=pad BlockIndex=1 Nodes=(null) BlockSize=2\n"
+        "AggregatedBlock=a,pad BlockIndex=2 Nodes=a[1-2] BlockSize=4\n"
+    )
+    racks = [Rack("a", ("a1", "a2")), Rack("pad", ())]
+    assert SLURM.topology("nvl") == LoadedTopology(racks, (2, 4), nested=True)
+    assert (SLURM.racks("nvl"), command.argv) == (racks, ["show", "topology", "nvl"])
+
+
+def test_a_refusal_means_no_racks_only_where_the_caller_can_do_without(command):
+    command.complaint = "Invalid topology"
+    assert SLURM.topology() == LoadedTopology([])
+    with pytest.raises(SlurmError):
+        SLURM.racks()
+    command.complaint = "Unable to contact slurm controller"
+    with pytest.raises(SlurmDownError):
+        SLURM.topology()
+
+
+def test_settings_that_repeat_are_joined(command):
+    command.output = "Prolog[0]    = /a\nProlog[1]    = /b\nWaitTime     = 0 sec\n"
+    assert SLURM.config() == {"Prolog": "/a,/b", "WaitTime": "0 sec"}
+
+
+def test_unset_fields_and_comments_do_not_count(command):
+    command.output = "PartitionName=gpu Default=YES QoS=N/A Nodes=(null) PriorityTier=3 State=DRAIN\n"
+    assert SLURM.partitions() == {"gpu": Partition("gpu", "", tier=3, default=True)}
+    command.output = "ClusterName=c Account=lab MaxWallPJ= Comment=MaxWallPJ=1\nQOS=short(2) MaxWallPJ=60\n"
+    assert SLURM.wall_limits("ada") == [WallLimit("", "lab", None, False), WallLimit("short", "", 60, False)]
+
+
+def test_a_job_that_slurm_has_forgotten_is_no_error(command):
+    slurm = CommandClient()
+    slurm.jobs()
+    command.complaint = "slurm_load_jobs error: Invalid job id specified"
+    assert slurm.jobs(["7"]) == []
+
+
+def test_the_clients_timeout_holds(command):
+    slurm = CommandClient().with_timeout(7)
+    for ask in (slurm.jobs, slurm.nodes, slurm.partitions, slurm.quotas, slurm.qos_rules, slurm.reservations):
+        ask()
+    slurm.has_steps([1])
+    slurm.queue_forecast(["gpu"])
+    assert command.timeouts == {7}
