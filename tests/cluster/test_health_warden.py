@@ -91,6 +91,10 @@ def test_the_warden_leaves_alone_a_run_that_has_outlived_its_batch_host(cluster,
     assert run.ranks() == ranks
 
 
+def test_the_one_daemon_leaves_the_nodes_to_a_warden_that_runs_alone(cluster):
+    wait_for(lambda: "stands by" in root(cluster, "nvl", "admin", "run", "--once").stderr, "it to give way")
+
+
 @pytest.mark.slurm("24.11")
 def test_a_warden_that_is_cut_off_believes_no_node_dead(cluster, workdir):
     job = start_tagged_job(cluster, workdir, "r1n[01-03]")

@@ -11,7 +11,7 @@ from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.tag import JobTag
 
 
-class Shape(NamedTuple):
+class WaitingShape(NamedTuple):
     slices: tuple[int, ...]
     spares: int = 0
     min_spares: int = 0
@@ -22,13 +22,13 @@ class Shapes:
         self._rack_of, self._nested, self._segments = rack_of, nested, segments
         self._rack_size = max(Counter(rack_of.values()).values())
 
-    def waiting(self, parts: Sequence[Job], tag: JobTag) -> Shape | None:
+    def waiting(self, parts: Sequence[Job], tag: JobTag) -> WaitingShape | None:
         """None if the job spans racks in a way that is not known."""
         least, most = tag.size + tag.min_spares, tag.size + tag.spares
         if tag.size and all(least <= part.node_count <= most <= part.max_nodes for part in parts):
-            return Shape((tag.size,) * len(parts), tag.spares, tag.min_spares)
+            return WaitingShape((tag.size,) * len(parts), tag.spares, tag.min_spares)
         cuts = [self._segmented(part, tag) or self._unsegmented(part) for part in parts]
-        return Shape(sum(cuts, ())) if all(cuts) else None
+        return WaitingShape(sum(cuts, ())) if all(cuts) else None
 
     def running(self, parts: Sequence[Job], tag: JobTag) -> tuple[int, ...]:
         """What a job needs to start again. The shape that it has now is always one that Slurm accepts."""

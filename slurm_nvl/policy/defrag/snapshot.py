@@ -20,7 +20,7 @@ from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
 from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.policy.defrag.shapes import Shape, Shapes
+from slurm_nvl.policy.defrag.shapes import WaitingShape, Shapes
 
 HIDDEN_JOB = 0  # stands for whatever runs on busy nodes that no visible job holds (PrivateData)
 _NO_NICE = 2**31
@@ -159,7 +159,7 @@ class _SnapshotBuilder:
         parts, head = self._in_racks(job.parts), job.head
         shape = self.shapes.waiting(parts, job.tag) if parts else None
         tier, priority = self._rank(job)
-        known = shape or Shape((max(sum(part.node_count for part in job.parts), 1),))
+        known = shape or WaitingShape((max(sum(part.node_count for part in job.parts), 1),))
         waiting = PendingJob(job.id, *known, priority, tier, user=head.user)
         if obstacle := eligibility.other_wait(job, self.now) or self._why_unserved(job, parts, shape):
             return replace(waiting, waits_for=obstacle)
@@ -183,7 +183,7 @@ class _SnapshotBuilder:
             urgent=run is not job,
         )
 
-    def _why_unserved(self, job: WholeJob, parts: list[Job], shape: Shape | None) -> str:
+    def _why_unserved(self, job: WholeJob, parts: list[Job], shape: WaitingShape | None) -> str:
         if ours := self.reservations.get(reservation_name(job.ref)):
             return f"waits for {ours.nodes}, which defrag has reserved for it"
         if any(operation.ref == job.ref for operation in self.journal.operations):

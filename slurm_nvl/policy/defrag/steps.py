@@ -1,4 +1,4 @@
-"""The executor's decisions: from a plan to an operation, and from a look at the cluster to the next step."""
+"""The executor's decisions: from a plan to an operation, and from the cluster's state to the next step."""
 
 from __future__ import annotations
 
