@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from slurm_nvl import notify
@@ -22,7 +22,7 @@ from slurm_nvl.policy.defrag.operations import Journal, Operation, Stage, Victim
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.policy.defrag.steps import VictimAction
 from slurm_nvl.slurm.client import SlurmClient
-from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError, unless_refused
 
 
 class Executor:
@@ -136,7 +136,7 @@ class Executor:
         elif step is VictimAction.RECORD:
             self._record_eviction(operation, victim, job)
         else:
-            with self._optional(operation.job):
+            with unless_refused(partial(self._refused, operation.job)):
                 # Not at once: a node refuses a job in the very second in which it ended it.
                 self.slurm.start_in(victim.ref, 1)
             self._reach(victim, "done")
@@ -147,14 +147,14 @@ class Executor:
             self._reach(victim, "warning")
         when = f"within {rounded(victim.grace_seconds)}" if victim.grace_seconds else "now"
         fate = "requeued" if job.head.batch else "cancelled"
-        with _unless_refused():  # an operator may not
+        with unless_refused():  # an operator may not
             self.slurm.notify(
                 job.head.id, f"{NOTE_PREFIX}this job will be {fate} {when}, {_purpose(operation)}."
             )
         if victim.signal:
             self.slurm.signal(victim.ref, victim.signal, victim.batch_only)
             for follower in job.followers if not victim.batch_only else ():
-                with _unless_refused():
+                with unless_refused():
                     self.slurm.signal(follower.ref, victim.signal, batch_only=False)
         self.record(
             operation.job,
@@ -172,10 +172,10 @@ class Executor:
         victim.cost_gpu_hours = victim.gpus * lost / 3600
         fate = "requeued" if head.batch else "cancelled"
         for follower in victim.followers:  # the run starts again with all its slices
-            with _unless_refused():
+            with unless_refused():
                 self.slurm.cancel(follower)
         if not head.admin_comment or head.admin_comment.startswith(NOTE_PREFIX):
-            with _unless_refused():  # outlasts the job's output, which a requeue may truncate
+            with unless_refused():  # outlasts the job's output, which a requeue may truncate
                 when = time.strftime("%F %T", time.localtime(now))
                 note = f"{NOTE_PREFIX}{fate} at {when} {_purpose(operation)}"
                 self.slurm.set_admin_comment(victim.ref, note)
@@ -233,20 +233,11 @@ class Executor:
             ref for ref, job in cluster.jobs.items() if any(part.reservation == name for part in job.parts)
         ]
         for ref in dict.fromkeys([*served, *inside]):
-            with _unless_refused():  # it has ended
+            with unless_refused():  # it has ended
                 self.slurm.bind(ref, "")
-        with self._optional(job_id):
+        with unless_refused(partial(self._refused, job_id)):
             self.slurm.unreserve(name)
             self.record(job_id, "release", f"removed reservation {name}", reservation=name)
-
-    @contextlib.contextmanager
-    def _optional(self, job_id: int) -> Iterator[None]:
-        try:
-            yield
-        except SlurmDownError:
-            raise
-        except SlurmError as error:
-            self._refused(job_id, error)
 
     def _refused(self, job_id: int, error: SlurmError) -> None:
         self.refusals.append(error)
@@ -262,13 +253,3 @@ def _is_made(operation: Operation, cluster: ClusterState) -> bool:
 
 def _purpose(operation: Operation) -> str:
     return f"to free {listing(list(operation.racks))} for job {operation.ref} of {operation.user}"
-
-
-@contextlib.contextmanager
-def _unless_refused() -> Iterator[None]:
-    try:
-        yield
-    except SlurmDownError:
-        raise
-    except SlurmError:
-        pass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from slurm_nvl.admin.cluster_reader import ClusterReader, JobScope
@@ -14,7 +13,7 @@ from slurm_nvl.model.durations import parse_slurm_time
 from slurm_nvl.model.scheduling_rules import QosRules
 from slurm_nvl.model.whole_jobs import WholeJob
 from slurm_nvl.slurm.client import SlurmClient
-from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmError, unless_refused
 from slurm_nvl.submit.script import directive
 
 _MOST_SCRIPTS = 10  # read in one pass
@@ -54,16 +53,9 @@ def read(slurm: SlurmClient, reader: ClusterReader, scope: JobScope) -> Schedule
 
 def script_option(slurm: SlurmClient, job: WholeJob, option: str) -> str:
     """Empty for an interactive job, and for one whose script is not ours to read."""
-    return directive(_unless_refused(lambda: slurm.script(job.head.id)), option)
-
-
-def _unless_refused(ask: Callable[[], str]) -> str:
-    try:
-        return ask()
-    except SlurmDownError:
-        raise
-    except SlurmError:
-        return ""
+    with unless_refused():
+        return directive(slurm.script(job.head.id), option)
+    return ""
 
 
 def _qos_rules(slurm: SlurmClient) -> dict[str, QosRules] | None:

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from slurm_nvl.admin import drain_limits
+from slurm_nvl.admin import drain_reset
 from slurm_nvl.admin.cluster_reader import ClusterReader
 from slurm_nvl.cli.output import json_option, print_json, warn
 from slurm_nvl.clock import SYSTEM_CLOCK
@@ -103,7 +103,7 @@ def status(as_json: bool) -> None:
 def reset(rack: str, as_json: bool) -> None:
     """Count the limits on drains from zero again, for RACK or the cluster. Resumes no node."""
     slurm = CommandClient()
-    nodes = drain_limits.reset(slurm, ClusterReader(slurm, SYSTEM_CLOCK).health(load_settings()), rack)
+    nodes = drain_reset.reset(slurm, ClusterReader(slurm, SYSTEM_CLOCK).health(load_settings()), rack)
     if as_json:
         print_json({"seen": nodes})
     else:

@@ -20,7 +20,7 @@ from slurm_nvl.policy.defrag.constraints import Constraints, gpus_in, is_plain
 from slurm_nvl.policy.defrag.eligibility import RESERVATION_PREFIX, reservation_name
 from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.policy.defrag.settings import DefragSettings
-from slurm_nvl.policy.defrag.shapes import WaitingShape, Shapes
+from slurm_nvl.policy.defrag.shapes import Shapes, WaitingShape
 
 HIDDEN_JOB = 0  # stands for whatever runs on busy nodes that no visible job holds (PrivateData)
 _NO_NICE = 2**31
