@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
@@ -34,6 +33,8 @@ def output_of(
     program: str, folder: RunFolder, words: Sequence[str], environment: Mapping[str, str]
 ) -> tuple[int, str]:
     """The exit code and output of Slurm's own program, for a shim that will print them in its place."""
+    import subprocess  # most calls do without it, and it is slow to import
+
     argv = [real(program, folder, environment), *words]
     try:
         done = subprocess.run(argv, stdout=subprocess.PIPE, env=environment, timeout=_ANSWER_SECONDS)

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import stat
-import subprocess
 from collections.abc import Mapping
 
 from slurm_nvl.model.getopt import Option
@@ -97,6 +96,8 @@ def copies_of_stdin(step: SrunStep) -> list[str]:
         is_piped = False
     if len(step.parts) == 1 or not is_piped or (step.call.get("input") or "all").lower() != "all":
         return []
+    import subprocess  # most steps do without it, and it is slow to import
+
     readers, writers = zip(*(os.pipe() for _ in step.parts), strict=True)
     tee = ["tee", "-p", *(f"/dev/fd/{writer}" for writer in writers[1:])]
     subprocess.Popen(tee, stdout=writers[0], stderr=subprocess.DEVNULL, pass_fds=writers[1:], env={})
