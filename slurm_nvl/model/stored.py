@@ -62,10 +62,15 @@ def _field_types(shape: Any) -> dict[str, Any]:
     return {name: hint for name, hint in get_type_hints(shape).items() if name != "unknown"}
 
 
+@functools.cache
+def _kind_of(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(hint) or hint, get_args(hint)
+
+
 def _build(hint: Any, value: Any) -> Any:
     """A value from JSON as the type that `hint` names. Raises TypeError or ValueError if it is not one."""
-    kind, inner = get_origin(hint) or hint, get_args(hint)
-    if kind is Any:
+    kind, inner = _kind_of(hint)
+    if kind is Any or type(value) in _SCALARS.get(kind, ()):
         return value
     if kind is UnionType and inner[1:] == (NoneType,):
         return None if value is None else _build(inner[0], value)
@@ -77,8 +82,6 @@ def _build(hint: Any, value: Any) -> Any:
         return dict(zip(value.keys(), _build_each(inner[1], list(value.values())), strict=True))
     if is_dataclass(kind):
         return _build_record(kind, value)
-    if type(value) in _SCALARS.get(kind, ()):
-        return value
     if hasattr(kind, "from_stored"):  # a class with a form of its own; it has `to_stored` too
         return kind.from_stored(value)
     if isinstance(value, list) and hasattr(kind, "_fields"):  # a NamedTuple, stored by position
@@ -103,7 +106,7 @@ def _build_record(shape: Any, values: dict[str, Any]) -> Any:
         return shape(**known)
     unknown = _unknown_to(shape, values)
     for key, inner in known.items():
-        if is_dataclass(inner) and not hasattr(inner, "unknown"):
+        if isinstance(values[key], dict) and is_dataclass(inner) and not hasattr(inner, "unknown"):
             unknown[key] = _unknown_to(type(inner), values[key])
     return shape(**known, unknown=unknown)
 
