@@ -12,12 +12,14 @@ from __future__ import annotations
 
 import json
 import os
+import random
 import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
 FORMAT_VERSION = 1
-_POLL_SECONDS = 0.1
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+_NODES_FOR_EACH_SECOND = 500  # every task may be waiting, so those of a larger job look less often
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,11 @@ def current(path: str | None = None) -> Membership:
 def wait_for_change(seen: Membership, timeout: float | None = None, path: str | None = None) -> Membership:
     """The first membership that is newer than `seen`. Raises TimeoutError."""
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    pause, longest = _FIRST_PAUSE, max(_LONGEST_PAUSE, len(seen.nodes) / _NODES_FOR_EACH_SECOND)
+    dice = random.Random()  # its own: a program's seeded numbers must not change, nor all ranks look in step
     while (now := current(path)).generation <= seen.generation:
-        if time.monotonic() > deadline:
+        if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError(f"the membership is still generation {seen.generation} after {timeout:g} s")
-        time.sleep(_POLL_SECONDS)
+        time.sleep(min(left, pause * dice.uniform(0.5, 1)))
+        pause = min(1.5 * pause, longest)
     return now

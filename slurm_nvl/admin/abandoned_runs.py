@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from slurm_nvl.model.jobs import Job
 from slurm_nvl.policy.drains.takedowns import without_batch_step
-from slurm_nvl.slurm import allocation
+from slurm_nvl.slurm import het_jobs
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmError
 
@@ -28,7 +28,7 @@ def find(slurm: SlurmClient, jobs: Sequence[Job]) -> list[Job]:
 def clear(slurm: SlurmClient, job: int) -> str:
     """Do as Slurm would have without --no-kill, and say which it was."""
     try:
-        allocation.requeue(job, allocation.CRASH_CLEARING_SECONDS)
+        het_jobs.requeue(slurm, job, het_jobs.CRASH_CLEARING_SECONDS)
     except SlurmError as error:
         if _NOT_REQUEUEABLE not in str(error):
             raise

@@ -14,7 +14,7 @@ from slurm_nvl.admin.settings import load_defrag_settings
 from slurm_nvl.cli.output import json_option, print_json, save, warn
 from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.model.events import Event
-from slurm_nvl.policy.defrag import words
+from slurm_nvl.model.words import printable
 
 event_json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print each event as a line of JSON."
@@ -113,4 +113,4 @@ def event_printer(as_json: bool) -> Callable[[Event], None]:
 
 
 def _line(event: Event) -> str:
-    return f"{time.strftime('%F %T', time.localtime(event.time))} {words.printable(event.message)}"
+    return f"{time.strftime('%F %T', time.localtime(event.time))} {printable(event.message)}"

@@ -7,6 +7,7 @@ import click
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.run import exec, lookup
 from slurm_nvl.settings import load_section
+from slurm_nvl.slurm.command_client import CommandClient
 
 
 class _CommandAfterDashes(click.Command):
@@ -32,4 +33,6 @@ def execute(context: click.Context, job: int, node: str | None) -> None:
     """
     if not context.meta["command"]:
         raise click.UsageError(f"The command goes after --, as in: nvl exec {job} -- nvidia-smi")
-    exec.execute(lookup.find(job, load_section("run", RunSettings)), node, context.meta["command"])
+    exec.execute(
+        lookup.find(CommandClient(), job, load_section("run", RunSettings)), node, context.meta["command"]
+    )

@@ -8,6 +8,7 @@ from slurm_nvl.cli.output import json_option, print_json
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.run import lookup
 from slurm_nvl.settings import load_section
+from slurm_nvl.slurm.command_client import CommandClient
 
 
 @click.command()
@@ -16,7 +17,7 @@ from slurm_nvl.settings import load_section
 @json_option
 def swap(job: int, node: str, as_json: bool) -> None:
     """Replace a slow node of a running job by a spare. The node is not drained."""
-    run = lookup.find(job, load_section("run", RunSettings))
+    run = lookup.find(CommandClient(), job, load_section("run", RunSettings))
     spare = lookup.swap(run, node)
     if as_json:
         print_json({"job": run.job, "node": node, "spare": spare})

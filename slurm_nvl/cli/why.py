@@ -8,6 +8,7 @@ import click
 
 from slurm_nvl.cli.output import json_option, print_json
 from slurm_nvl.clock import SYSTEM_CLOCK
+from slurm_nvl.model.words import printable
 
 _JOB = re.compile(r"[1-9][0-9]{0,9}(?:[_+][0-9]{1,10})?")
 
@@ -23,7 +24,6 @@ def job_name(context: click.Context, parameter: click.Parameter, text: str | Non
 @json_option
 def why(job: str, as_json: bool) -> None:
     """Say what a job waits for."""
-    from slurm_nvl.policy.defrag import words
     from slurm_nvl.slurm.connect import connect
     from slurm_nvl.status import live
     from slurm_nvl.status.why import explain
@@ -32,4 +32,4 @@ def why(job: str, as_json: bool) -> None:
     if as_json:
         print_json(answer.to_dict())
     else:
-        print(words.printable(answer.reason))
+        print(printable(answer.reason))

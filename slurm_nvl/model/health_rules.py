@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.words import printable
 
 Action = Literal["ignore", "note", "warn", "unknown", "reset", "reboot", "replace"]
 Severity = Literal["note", "warning", "unknown", "fault"]
@@ -146,7 +147,7 @@ class Rulebook:
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split())[:_LONGEST_EVIDENCE])
+    return printable(" ".join(text.split())[:_LONGEST_EVIDENCE])
 
 
 class HealthReport(NamedTuple):

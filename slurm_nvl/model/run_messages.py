@@ -7,12 +7,18 @@ supervisor, needs no replay: the next message puts everything right.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 HEARTBEAT_SECONDS = 1.0
 
 
 def heartbeat_seconds(patience: float) -> float:
     return min(HEARTBEAT_SECONDS, patience / 7)
+
+
+def overdue_seconds(patience: float) -> float:
+    """A silence that is longer than usual, though not yet a fault."""
+    return 3 * heartbeat_seconds(patience)
 
 
 def lease_seconds(patience: float) -> float:
@@ -33,7 +39,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Report:
+class AgentReport:
     node: str
     clear_for: int = -1  # the attempt for which no older process is left
     retired: bool = False  # it knows that it has no part in the run
@@ -48,10 +54,19 @@ class Report:
     terminated: bool = False  # Slurm sent SIGTERM: the job may be ending
 
 
-@dataclass(frozen=True)
-class Presence:
+class AgentStatus(NamedTuple):
     """An agent, as the supervisor sees it."""
 
-    report: Report | None = None  # the last one
+    report: AgentReport | None = None  # the last one
     connected: bool = False
     silent_for: float = 0.0
+
+    def is_in_touch(self, patience: float) -> bool:
+        return self.connected and self.silent_for <= overdue_seconds(patience)
+
+
+class UserRequest(NamedTuple):
+    """What `nvl swap` or a shim asks of the supervisor."""
+
+    number: int
+    body: dict[str, Any]

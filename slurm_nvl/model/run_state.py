@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 from slurm_nvl.model import stored
-from slurm_nvl.slurm.steps import Part
+from slurm_nvl.model.jobs import Job
 
 Phase = Literal["starting", "running", "requeued", "ended"]
+
+FAILED = 1 << 8  # the wait status of exit code 1
+
+
+class Part(NamedTuple):
+    """A step's share of one component."""
+
+    job: int  # the id of the whole job; Slurm refuses a component's own
+    het_group: int | None
+    nodes: tuple[str, ...]
+    tasks: int
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,7 @@ class Slice(stored.Record):
 class RunState(stored.Record):
     job: int
     token: str  # the submission's
-    incarnation: int  # how often Slurm has requeued the job
+    requeue_count: int = field(metadata={"stored_as": "incarnation"})  # how often Slurm has requeued the job
     batch_host: str
     slices: tuple[Slice, ...]
     het_size: int = 0  # the job's components; 0 if it is not heterogeneous
@@ -55,16 +68,18 @@ class RunState(stored.Record):
     end_time: int = 0
     site: dict[str, str] = field(default_factory=dict)  # the slurm.conf settings that srun obeys
     wait_status: int | None = None  # the script's, once the run has ended
+    # The log lines that go with this state. They reach the log a moment later, unless the writer dies.
+    last_events: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def active(self) -> tuple[str, ...]:
         return tuple(node for part in self.slices for node in part.active)
 
-    @property
+    @cached_property
     def in_service(self) -> tuple[str, ...]:
         return tuple(node for part in self.slices for node in part.nodes)
 
-    @property
+    @cached_property
     def failed(self) -> dict[str, str]:
         return {node: cause for part in self.slices for node, cause in part.failed.items()}
 
@@ -79,6 +94,9 @@ class RunState(stored.Record):
     @property
     def over(self) -> bool:
         return self.phase in ("requeued", "ended")
+
+    def is_alive(self, jobs: Mapping[int, Job]) -> bool:
+        return still_runs(jobs, self.job, self.requeue_count)
 
     def slice_of(self) -> dict[str, Slice]:
         return {node: part for part in self.slices for node in part.nodes}
@@ -106,6 +124,11 @@ class RunState(stored.Record):
         return stored.load(cls, text, "this run's state")
 
 
-def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
-    """JSON's lists, as the tuples that frozen values hold."""
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+def still_runs(jobs: Mapping[int, Job], job: int, requeue_count: int) -> bool:
+    """Whether the job runs, and has not been requeued since."""
+    return job in jobs and jobs[job].alive and jobs[job].restarts == requeue_count
+
+
+def shell_code(wait_status: int) -> int:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code

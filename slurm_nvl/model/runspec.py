@@ -15,7 +15,6 @@ from typing import Literal
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import stored
 from slurm_nvl.model.default_paths import DEFAULT_STATE_DIR, DEFAULT_VERDICT_FILE
-from slurm_nvl.model.signals import parse_signal
 from slurm_nvl.model.slices import SlicePlan
 
 Recovery = Literal["restart", "hot", "off"]
@@ -67,12 +66,6 @@ class RunSpec(stored.Record):
     required_nodes: str = ""  # a host list from --nodelist: these are active before any others
     slurm_folder: str = ""  # where Slurm's commands are, for a job that exports no PATH
     settings: RunSettings = RunSettings()
-
-    @property
-    def signals_batch_step(self) -> bool:
-        """Whether --signal is for the script, and not for its steps."""
-        asked = parse_signal(self.signal)
-        return asked is not None and asked.batch_only
 
     def to_json(self) -> str:
         return stored.dump(self)

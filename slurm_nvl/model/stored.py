@@ -10,7 +10,7 @@ from __future__ import annotations
 import binascii
 import functools
 import json
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import Field, dataclass, field, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -67,6 +67,16 @@ def _kind_of(hint: Any) -> tuple[Any, tuple[Any, ...]]:
     return get_origin(hint) or hint, get_args(hint)
 
 
+def _key(each: Field[Any]) -> str:
+    """A field that has been renamed keeps its key."""
+    return str(each.metadata.get("stored_as", each.name))
+
+
+@functools.cache
+def _field_names(shape: Any) -> dict[str, str]:
+    return {_key(each): each.name for each in fields(shape) if each.name != "unknown"}
+
+
 def _build(hint: Any, value: Any) -> Any:
     """A value from JSON as the type that `hint` names. Raises TypeError or ValueError if it is not one."""
     kind, inner = _kind_of(hint)
@@ -100,19 +110,19 @@ def _build_each(hint: Any, values: list[Any]) -> list[Any]:
 
 
 def _build_record(shape: Any, values: dict[str, Any]) -> Any:
-    hints = _field_types(shape)
-    known = {key: _build(hints[key], value) for key, value in values.items() if key in hints}
+    hints, names = _field_types(shape), _field_names(shape)
+    known = {names[key]: _build(hints[names[key]], value) for key, value in values.items() if key in names}
     if "unknown" not in shape.__dataclass_fields__:
         return shape(**known)
     unknown = _unknown_to(shape, values)
     for key, inner in known.items():
-        if isinstance(values[key], dict) and is_dataclass(inner) and not hasattr(inner, "unknown"):
+        if isinstance(values.get(key), dict) and is_dataclass(inner) and not hasattr(inner, "unknown"):
             unknown[key] = _unknown_to(type(inner), values[key])
     return shape(**known, unknown=unknown)
 
 
 def _unknown_to(shape: Any, values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key not in _field_types(shape)}
+    return {key: value for key, value in values.items() if key not in _field_names(shape)}
 
 
 def _plain(value: Any) -> Any:
@@ -121,7 +131,7 @@ def _plain(value: Any) -> Any:
         return binascii.b2a_base64(value, newline=False).decode()
     if hasattr(value, "to_stored"):
         return value.to_stored()
-    values = {each.name: getattr(value, each.name) for each in fields(value)}
+    values = {_key(each): getattr(value, each.name) for each in fields(value)}
     for key, kept in values.pop("unknown", {}).items():
         values[key] = _plain(values[key]) | kept if key in values else kept
     return values

@@ -19,3 +19,8 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def printable(text: str) -> str:
+    """Users choose parts of what is printed, and must not steer a terminal or forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+from slurm_nvl.clock import Clock
 
 
 class RunningClock:
@@ -12,12 +12,13 @@ class RunningClock:
     silence that it slept through.
     """
 
-    def __init__(self, longest_step: float) -> None:
+    def __init__(self, clock: Clock, longest_step: float) -> None:
         self.now = 0.0
+        self._clock = clock
         self._longest_step = longest_step
-        self._last_tick = time.monotonic()
+        self._last_tick = clock.monotonic()
 
     def tick(self) -> float:
-        previous, self._last_tick = self._last_tick, time.monotonic()
+        previous, self._last_tick = self._last_tick, self._clock.monotonic()
         self.now += min(self._last_tick - previous, self._longest_step)
         return self.now

@@ -10,14 +10,14 @@ from typing import NoReturn
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
 from slurm_nvl.run.environment import client_environment
-from slurm_nvl.run.lookup import Run
+from slurm_nvl.run.lookup import FoundRun
 from slurm_nvl.slurm import steps
 from slurm_nvl.slurm.programs import become, locate
 
 _OPTIONS = ("--job-name=nvl-exec", "--overlap", "--mem=0", "--mpi=none", "--cpu-bind=none", "--quiet")
 
 
-def execute(run: Run, node: str | None, command: Sequence[str]) -> NoReturn:
+def execute(run: FoundRun, node: str | None, command: Sequence[str]) -> NoReturn:
     """Become an srun of `command` on an active node or a spare; by default on the script's."""
     state = run.state
     if state is None or run.phase in ("pending", "ended") or not state.active:

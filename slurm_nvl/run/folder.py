@@ -6,15 +6,17 @@ import contextlib
 import os
 import pwd
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from slurm_nvl import event_log
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.model import stored
-from slurm_nvl.model.events import LOG_NAME, Event
+from slurm_nvl.model.events import LOG_NAME, Event, parse_events
 from slurm_nvl.model.run_state import RunState
+from slurm_nvl.model.runspec import RunSpec
 
 RUN_VARIABLE = "NVL_RUN"
 _CLAIM = "supervisor."
@@ -22,11 +24,11 @@ _ONE_WORLD = "one-world"
 
 
 @dataclass(frozen=True)
-class Context(stored.Record):
+class BatchStep(stored.Record):
     """The batch step as Slurm set it up, so that any node can stand in for it."""
 
     job: int
-    incarnation: int
+    requeue_count: int = field(metadata={"stored_as": "incarnation"})
     batch_host: str
     key: str
     environment: dict[str, str]
@@ -34,14 +36,15 @@ class Context(stored.Record):
     umask: int
     stdout: str
     stderr: str
+    open_files: int = 0  # its soft limit; a supervisor raises its own, which srun would pass on
 
 
 @dataclass(frozen=True)
 class Claim(stored.Record):
-    """The title of supervisor. The claim with the highest epoch holds it."""
+    """A bid to be the supervisor. The one with the highest epoch is."""
 
     epoch: int
-    incarnation: int
+    requeue_count: int = field(metadata={"stored_as": "incarnation"})
     node: str
     host: str
     port: int
@@ -71,39 +74,45 @@ class RunFolder:
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)
 
-    def context(self) -> Context:
-        return stored.load(Context, self._read("context.json"), self.file("context.json"))
+    def batch_step(self) -> BatchStep:
+        return stored.load(BatchStep, self._read("context.json"), self.file("context.json"))
 
-    def save_context(self, context: Context) -> None:
-        write_atomically(self.file("context.json"), stored.dump(context, versioned=False), 0o600)
+    def save_batch_step(self, step: BatchStep) -> None:
+        self.write("context.json", stored.dump(step, versioned=False), 0o600)
+
+    def spec(self) -> RunSpec:
+        return RunSpec.from_json(self._read("spec.json"))
 
     def state(self) -> RunState:
         return RunState.from_json(self._read("state.json"))
 
     def state_if_any(self) -> RunState | None:
-        self._refresh()
-        return self.state() if os.path.exists(self.file("state.json")) else None
+        return self.state() if "state.json" in self._names() else None
 
-    def save_state(self, state: RunState) -> None:
-        write_atomically(self.file("state.json"), state.to_json())
+    def history(self) -> tuple[RunState | None, list[Event]]:
+        """The state, with exactly the events that led to it: the two files are not written in one step."""
+        state = self.state_if_any()
+        while True:
+            events = self._logged()
+            state, before = self.state_if_any(), state
+            if state == before:
+                return state, events + _unlogged(state, events)
 
-    def events(self) -> list[Event]:
-        self._refresh()
-        return event_log.read(self.file(LOG_NAME))
+    def record(self, events: Iterable[Event], output: str) -> None:
+        """Add events to the log, and say each in one line of the job's output."""
+        for event in events:
+            # A full disk must not stop a recovery.
+            with contextlib.suppress(OSError):
+                event_log.append(self.file(LOG_NAME), event)
+            with contextlib.suppress(OSError), open(output, "a", errors="replace") as file:
+                file.write(f"nvl: {time.strftime('%F %T', time.localtime(event.time))} {event.message}\n")
 
-    def record(self, context: Context, kind: str, message: str, **details: Any) -> Event:
-        """Add an event to the log, and say it in one line of the job's output."""
-        message = " ".join(message.split())
-        event = Event(time.time(), context.job, kind, message, details)
-        # A full disk must not stop a recovery.
-        with contextlib.suppress(OSError):
-            event_log.append(self.file(LOG_NAME), event)
-        with contextlib.suppress(OSError), open(context.stderr, "a", errors="replace") as output:
-            output.write(f"nvl: {time.strftime('%F %T')} {message}\n")
-        return event
+    def missing_events(self, state: RunState) -> list[Event]:
+        """What a supervisor saved with its last state, and did not live to log."""
+        return _unlogged(state, self._logged())
 
     def newest_epoch(self) -> int:
-        claims = (name.removeprefix(_CLAIM) for name in os.listdir(self.path) if name.startswith(_CLAIM))
+        claims = (name.removeprefix(_CLAIM) for name in self._names() if name.startswith(_CLAIM))
         return max(map(int, claims), default=0)
 
     def newest_claim(self) -> Claim | None:
@@ -112,7 +121,7 @@ class RunFolder:
         return stored.load(Claim, self._read(name), self.file(name)) if epoch else None
 
     def stake(self, claim: Claim) -> bool:
-        """Take the title. Of several that try for one epoch, one wins: link() is atomic on NFS too."""
+        """Of several that try for one epoch, one wins: link() is atomic on NFS too."""
         draft = self.file(f".claim.{claim.node}.{os.getpid()}")
         write_atomically(draft, stored.dump(claim, versioned=False))
         try:
@@ -125,27 +134,53 @@ class RunFolder:
 
     def note_one_world(self) -> None:
         """Say that the script runs steps whose tasks cannot be replaced one by one (MPI)."""
-        write_atomically(self.file(_ONE_WORLD), "")
+        self.write(_ONE_WORLD, "")
 
     def has_one_world(self) -> bool:
-        return _ONE_WORLD in os.listdir(self.path)
+        return _ONE_WORLD in self._names()
+
+    def signs_of_progress(self, step: BatchStep) -> object:
+        """Changes with a touch of $NVL_PROGRESS_FILE or, in a run that never touches it, with any output."""
+        return _stamp(self.progress) or [_stamp(step.stdout), _stamp(step.stderr)]
+
+    def ask_supervisor(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        from slurm_nvl.run import wire  # most steps never ask, and the shim is timed
+
+        claim = self.newest_claim()
+        try:
+            if claim is None:
+                raise ConnectionRefusedError
+            return wire.ask(claim.address, self.batch_step().key, request, timeout)
+        except OSError:
+            raise NvlError("the run's supervisor does not answer.\nTry again in a few seconds.") from None
+
+    def write(self, name: str, content: str | bytes, mode: int = 0o644) -> None:
+        write_atomically(self.file(name), content, mode)
 
     def _read(self, name: str) -> bytes:
         self._refresh()
         return read_bytes(self.file(name))
+
+    def _names(self) -> list[str]:
+        return os.listdir(self.path)
+
+    def _logged(self) -> list[Event]:
+        self._refresh()
+        return event_log.read(self.file(LOG_NAME))
 
     def _refresh(self) -> None:
         # Opening a folder makes an NFS client check its cached names against the server.
         with contextlib.suppress(OSError):
             os.close(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY))
 
-    def ask_supervisor(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
-        from slurm_nvl.run.wire import ask  # most steps never ask, and the shim is timed
 
-        claim = self.newest_claim()
-        try:
-            if claim is None:
-                raise ConnectionRefusedError
-            return ask(claim.address, self.context().key, request, timeout)
-        except OSError:
-            raise NvlError("the run's supervisor does not answer.\nTry again in a few seconds.") from None
+def _unlogged(state: RunState | None, logged: list[Event]) -> list[Event]:
+    last = list(parse_events(state.last_events)) if state else []
+    return [event for event in last if event not in logged]
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:  # unlike stat, open asks an NFS server
+        status = os.fstat(file.fileno())
+        return status.st_mtime_ns, status.st_size
+    return None

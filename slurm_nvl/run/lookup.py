@@ -1,31 +1,31 @@
-"""Finding a run from outside it, and describing it."""
+"""Finding a run from outside it."""
 
 from __future__ import annotations
 
 import os
 import pwd
 from dataclasses import dataclass
-from typing import Any
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
+from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.tag import split_comment
 from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.slurm import allocation, cluster
-from slurm_nvl.slurm.allocation import Component
+from slurm_nvl.slurm import het_jobs
+from slurm_nvl.slurm.client import SlurmClient
 
 _SWAP_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
-class Run:
+class FoundRun:
     job: int
     folder: RunFolder
     state: RunState | None  # None until the job first starts
     events: list[Event]
-    components: dict[int, Component]  # as Slurm has them now; empty once it has forgotten the job
+    components: dict[int, Job]  # as Slurm has them now; empty once it has forgotten the job
 
     @property
     def slurm_state(self) -> str:
@@ -39,59 +39,39 @@ class Run:
             return "pending"
         if leader is None or not leader.alive:
             return "pending" if leader and state and state.phase == "requeued" else "ended"
-        if state is None or state.incarnation != leader.restarts:
+        if state is None or state.requeue_count != leader.restarts:
             return "starting"
         if state.over or state.settled:
             return {"requeued": "pending"}.get(state.phase, state.phase)
         return "moving" if state.moving else "recovering" if state.members else "starting"
 
-    def to_dict(self) -> dict[str, Any]:
-        state = self.state
-        slices = [
-            {
-                **part.summary(),
-                "job": part.job or None,
-                "follower": part.job in state.followers,
-                "failed": part.failed,
-            }
-            for part in (state.slices if state else ())
-            if state and self.phase != "pending"
-        ]
-        return {
-            "job": self.job,
-            "phase": self.phase,
-            "slurm_state": self.slurm_state or None,
-            "restarts": state.attempt if state else 0,
-            "recoveries": state.recoveries if state else 0,
-            "slices": slices,
-            "events": [event.to_dict() for event in self.events],
-        }
 
-
-def find(job: int, settings: RunSettings) -> Run:
+def find(slurm: SlurmClient, job: int, settings: RunSettings) -> FoundRun:
     """The run that a job belongs to: the id may be a component's or a follower's."""
-    user, job = allocation.owner(job) or (pwd.getpwuid(os.getuid()).pw_name, job)
-    components = allocation.components([job])
+    components = het_jobs.components(slurm, [job])
+    if whole := next(
+        (part.whole_id for part in components.values() if part.whole_id != job and part.het_leader), 0
+    ):
+        return find(slurm, whole, settings)
+    user = next((part.user for part in components.values()), "") or pwd.getpwuid(os.getuid()).pw_name
     tag = split_comment(components[job].comment)[1] if job in components else None
     if tag and tag.follows and tag.follows < job:
-        return find(tag.follows, settings)
+        return find(slurm, tag.follows, settings)
     try:
-        folder = RunFolder.of_job(settings.state_dir, user, cluster.config()["ClusterName"], job)
-        os.stat(folder.file("state.json"))
+        folder = RunFolder.of_job(settings.state_dir, user, slurm.config()["ClusterName"], job)
+        state, events = folder.history()
     except PermissionError:
         raise NvlError(f"job {job} is {user}'s, and you may not read its state.") from None
     except (FileNotFoundError, KeyError):
-        if tag and tag.supervised:
-            return Run(job, folder, None, [], components)
-        if components:
-            raise NvlError(
-                f"job {job} is an ordinary job, without slices or spares.\nSee `squeue -j {job}`."
-            ) from None
-        raise NvlError(f"Slurm knows no job {job}, and you have no run of that id.") from None
-    return Run(job, folder, folder.state(), folder.events(), components)
+        state, events = None, []
+    if state or (tag and tag.supervised):
+        return FoundRun(job, folder, state, events, components)
+    if components:
+        raise NvlError(f"job {job} is an ordinary job, without slices or spares.\nSee `squeue -j {job}`.")
+    raise NvlError(f"Slurm knows no job {job}, and you have no run of that id.")
 
 
-def swap(run: Run, node: str) -> str:
+def swap(run: FoundRun, node: str) -> str:
     """Have a spare take a node's place, and return the spare."""
     if run.phase in ("pending", "ended"):
         raise NvlError(f"job {run.job} is not running: it is {run.phase}.")

@@ -113,16 +113,6 @@ def kill_with_children(pid: int) -> None:
     send([*(p.pid for p in scan().values() if p.parent == pid), pid], signal.SIGKILL)
 
 
-def signal_number(name: str) -> int:
-    """USR1, SIGUSR1 or 10."""
-    return int(name) if name.isdigit() else signal.Signals["SIG" + name.upper().removeprefix("SIG")]
-
-
-def shell_code(wait_status: int) -> int:
-    code = os.waitstatus_to_exitcode(wait_status)
-    return code if code >= 0 else 128 - code
-
-
 def _mark_of(process: Process) -> str:
     return process.variables.get(MARK_VARIABLE, "")
 

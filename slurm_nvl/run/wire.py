@@ -1,7 +1,9 @@
-"""JSON messages over TCP, between processes that know the run's key.
+"""Lines over TCP, between processes that know the run's key.
 
 Each side opens with a random nonce. Every line after it is signed over both nonces, its direction
 and its number, so none can be forged, replayed or reflected. Messages are not secret.
+
+A line is a JSON object or, for a heartbeat and the lease that answers it, the agent's clock as a bare number.
 """
 
 from __future__ import annotations
@@ -12,10 +14,9 @@ import os
 import socket
 from typing import Any
 
-Message = dict[str, Any]
-
 _NONCE_BYTES = 16
 _LONGEST_LINE = 64 * 1024
+_GREETING_SECONDS = 3.0  # the kernel accepts at once, but thousands may be ahead in the supervisor's queue
 
 
 class Channel:
@@ -36,6 +37,7 @@ class Channel:
     def connect(cls, address: tuple[str, int], key: str, timeout: float) -> Channel:
         sock = socket.create_connection(address, timeout)
         try:
+            sock.settimeout(_GREETING_SECONDS)
             channel = cls(sock, key, accepted=False)
             while not channel._session:
                 channel.receive()
@@ -44,12 +46,11 @@ class Channel:
             raise
         return channel
 
-    def send(self, message: Message) -> None:
-        body = json.dumps(message).encode()
+    def send(self, body: bytes) -> None:
         self._sent += 1
         self.socket.sendall(self._sign(self._accepted, self._sent, body) + b" " + body + b"\n")
 
-    def receive(self) -> list[Message]:
+    def receive(self) -> list[bytes]:
         """The messages that one read completes."""
         data = self.socket.recv(_LONGEST_LINE)
         if not data:
@@ -67,13 +68,12 @@ class Channel:
     def close(self) -> None:
         self.socket.close()
 
-    def _open(self, line: bytes) -> Message:
+    def _open(self, line: bytes) -> bytes:
         signature, _, body = line.partition(b" ")
         self._received += 1
         if not hmac.compare_digest(signature, self._sign(not self._accepted, self._received, body)):
             raise ConnectionAbortedError("the peer does not know this run's key")
-        message: Message = json.loads(body)
-        return message
+        return body
 
     def _sign(self, from_acceptor: bool, number: int, body: bytes) -> bytes:
         return (
@@ -81,14 +81,31 @@ class Channel:
         )
 
 
-def ask(address: tuple[str, int], key: str, request: Message, timeout: float) -> Message:
-    """Put one request to a supervisor, and wait for its answer."""
-    channel = Channel.connect(address, key, min(timeout, 3.0))
+def encode(kind: str, values: dict[str, Any]) -> bytes:
+    return json.dumps({kind: values}).encode()
+
+
+def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    """JSON's lists, as the tuples that frozen values hold."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+
+
+def ask(address: tuple[str, int], key: str, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+    """Put one request to a supervisor, and wait for its answer. This form is the same in every release."""
+    channel = Channel.connect(address, key, min(timeout, _GREETING_SECONDS))
     try:
         channel.socket.settimeout(timeout)
-        channel.send({"request": request})
+        channel.send(encode("request", request))
         while not (answers := channel.receive()):
             pass
-        return answers[0]
+        answer: dict[str, Any] = json.loads(answers[0])
+        return answer
     finally:
         channel.close()
+
+
+def dial(address: tuple[str, int], key: str, timeout: float) -> Channel:
+    """A connection on which nothing blocks."""
+    channel = Channel.connect(address, key, timeout)
+    channel.socket.setblocking(False)
+    return channel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slurm_nvl.slurm.steps import Part
+from slurm_nvl.model.run_state import Part
 
 # What srun tells the tasks of a heterogeneous step once for each component.
 _OF_ITS_OPTIONS = (

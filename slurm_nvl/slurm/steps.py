@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.run_state import Part
 
 # What srun would take for the step's own size and place.
 _SHAPE_VARIABLE = re.compile(
     "SLURM_((JOB|STEP)_?ID|(JOB_|ARBITRARY_)?NODELIST|JOB_NUM_NODES|NNODES|NTASKS|NPROCS|N?TASKS_PER_NODE"
     "|JOB_CPUS_PER_NODE|GPUS|HOSTFILE|DISTRIBUTION|DIST_PLANESIZE)"
 )
-
-
-class Part(NamedTuple):
-    """A step's share of one component."""
-
-    job: int  # the id of the whole job; Slurm refuses a component's own
-    het_group: int | None
-    nodes: tuple[str, ...]
-    tasks: int
 
 
 def srun_arguments(parts: Sequence[tuple[Part, Sequence[str]]], command: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.durations import rounded
 from slurm_nvl.model.snapshot import Snapshot
+from slurm_nvl.model.words import printable
 from slurm_nvl.policy.defrag import words
 from slurm_nvl.policy.defrag.plan import Outcome, Plan
 from slurm_nvl.status.node_symbols import SYMBOLS, legend, paint
@@ -30,11 +31,11 @@ def draw(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
     if outcome.skipped:
         yield "\nSkipped:"
     for skip in outcome.skipped:
-        yield f"  job {skip.job} {words.printable(skip.reason)}"
+        yield f"  job {skip.job} {printable(skip.reason)}"
 
 
 def _headline(plan: Plan) -> Iterator[str]:
-    summary = words.printable(words.describe_plan(plan))
+    summary = printable(words.describe_plan(plan))
     yield f"{summary[0].upper()}{summary[1:]}."
     if plan.moves:
         yield (
@@ -66,7 +67,7 @@ def _racks(snapshot: Snapshot, plan: Plan, states: dict[str, str], gone: set[int
     yield f"  {'rack':{names}}  {'before':{size}}  after"
     for rack in racks:
         old, new = (paint(picture[node] for node in rack.nodes) for picture in (before, after))
-        yield f"  {words.printable(rack.name):{names}}  {old}{'':{size - len(rack.nodes)}}  {new}"
+        yield f"  {printable(rack.name):{names}}  {old}{'':{size - len(rack.nodes)}}  {new}"
 
 
 def _bill(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
@@ -84,4 +85,4 @@ def _bill(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
     yield ""
     for row in rows:
         cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>><<", widths, strict=True))
-        yield words.printable("  " + "  ".join(cells).rstrip())
+        yield printable("  " + "  ".join(cells).rstrip())

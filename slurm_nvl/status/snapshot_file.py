@@ -15,7 +15,7 @@ from slurm_nvl.files import read_text
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import GPUS_PER_NODE, Rack
 from slurm_nvl.model.snapshot import PendingJob, RunningJob, Snapshot
-from slurm_nvl.policy.defrag.words import printable
+from slurm_nvl.model.words import printable
 
 FORMAT_VERSION = 1
 _LARGEST_NUMBER = 2**32  # Slurm's own limit on ids, priorities and times

@@ -35,7 +35,7 @@ def main():
             print(lab.run(["squeue"]).stdout, lab.run(["sinfo"]).stdout, file=sys.stderr)
             raise
         print(f"Every check held for {dict(chaos.faults)}")
-        print(dict(Counter(event.kind for run in chaos.runs for event in run.folder.events())))
+        print(dict(Counter(event.kind for run in chaos.runs for event in run.events())))
 
 
 if __name__ == "__main__":

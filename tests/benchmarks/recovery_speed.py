@@ -126,7 +126,7 @@ class Ours:
         for burner in burners:
             burner.join()
         print(
-            f"after a minute of {len(burners)} busy loops: {[e.kind for e in run.folder.events()]}",
+            f"after a minute of {len(burners)} busy loops: {[e.kind for e in run.events()]}",
             flush=True,
         )
         return run
@@ -136,7 +136,7 @@ class Ours:
         time.sleep(60)
         self.lab.start_controller()
         time.sleep(10)
-        kinds = [event.kind for event in run.folder.events()]
+        kinds = [event.kind for event in run.events()]
         starts = len(times(run.workdir, "tasks"))
         print(f"after a minute without slurmctld: {kinds}, {run.slurm('State')}, {starts} task starts")
 

@@ -71,8 +71,11 @@ class Run:
         path = self.workdir / "job.out"
         return path.read_text() if path.exists() else ""
 
-    def events(self, kind):
-        return [event for event in self.folder.events() if event.kind == kind]
+    def events(self, kind=None):
+        return [event for event in self._history()[1] if kind in (None, event.kind)]
+
+    def _history(self):
+        return self.folder.history() if os.path.isdir(self.folder.path) else (None, [])
 
     def wait_for_event(self, kind, count=1, timeout=25):
         wait_for(lambda: len(self.events(kind)) >= count, f"{kind} event {count}", timeout)
@@ -99,9 +102,9 @@ class Run:
         """The ranks, once each of the attempt's runs where the state says."""
 
         def complete():
-            state = self.folder.state_if_any() if os.path.isdir(self.folder.path) else None
+            state, events = self._history()
             if state and state.over:
-                assert self.events("requeue"), "the run has ended"
+                assert any(event.kind == "requeue" for event in events), "the run has ended"
                 # Backfill sleeps until some job changes, which in a lab takes up to a minute.
                 if self.slurm("Reason")[0] == ("BeginTime",) and self._is_eligible():
                     self.lab.run(["scontrol", "release", self.job], check=False)

@@ -47,9 +47,7 @@ def test_a_crashed_node_is_swapped_and_let_go(cluster, workdir):
     assert run.wait_for_event("release").details["nodes"] == [victim]
     assert victim not in run.held()
     assert f"{spare} replaces {victim}" in run.output
-    assert len([line for line in run.output.splitlines() if line.startswith("nvl: ")]) == len(
-        run.folder.events()
-    )
+    assert len([line for line in run.output.splitlines() if line.startswith("nvl: ")]) == len(run.events())
 
     status = json.loads(run.nvl("status", str(run.job + 1), "--json").stdout)
     assert (status["job"], status["phase"], status["restarts"]) == (run.job, "running", 1)
@@ -122,7 +120,7 @@ def test_a_script_that_requeues_itself_is_swapped_instead_if_a_node_is_faulty(cl
     run.open_gate()
 
     run.wait_for_event("requeue")  # the second time, its nodes are well
-    assert [event.kind for event in run.folder.events() if event.kind != "release"] == [
+    assert [event.kind for event in run.events() if event.kind != "release"] == [
         *("start", "fault", "swap", "resume", "requeue")
     ]
     assert [attempt for attempt, _, _ in run.starts()] == [0, 1]
@@ -176,7 +174,7 @@ def test_scancel_leaves_nothing_behind_and_lets_the_script_finish_its_trap(clust
     wait_for(cluster.all_idle, "the nodes to be idle")
     assert run.slurm("State") == [("CANCELLED",)] * 2
     assert "trapped" in run.output
-    assert [event.kind for event in run.folder.events()] == ["start", "end"]
+    assert [event.kind for event in run.events()] == ["start", "end"]
     assert cluster.run(["squeue", "--steps", "--noheader"]).stdout == ""
 
 
@@ -189,4 +187,4 @@ def test_the_time_limit_leaves_nothing_behind(cluster, workdir):
     run.wait_until_nothing_is_left(timeout=60)  # slurmctld looks at time limits every 30 s
     wait_for(cluster.all_idle, "the nodes to be idle")
     assert run.slurm("State")[0] == ("TIMEOUT",)
-    assert [event.kind for event in run.folder.events()] == ["start", "end"]
+    assert [event.kind for event in run.events()] == ["start", "end"]

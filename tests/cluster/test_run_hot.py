@@ -96,7 +96,7 @@ def test_a_lost_rack_moves_its_slice_and_the_follower_can_move_again(cluster, wo
 
     moved = run.state.slices[1]
     assert after[:4] == before[:4]
-    assert [event.kind for event in run.folder.events()].count("swap") == 0
+    assert [event.kind for event in run.events()].count("swap") == 0
     assert {rack_of(rank.node) for rank in after[4:]} == {moved.rack} != {old.rack}
     assert len(moved.spares) == 2
     ((account, end),) = run.slurm("Account", "EndTime", job=moved.job)

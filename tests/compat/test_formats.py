@@ -20,6 +20,7 @@ from slurm_nvl.model.drain_reason import DrainReason, NodeComment
 from slurm_nvl.model.runspec import RunSpec, batch_script, spec_in
 from slurm_nvl.model.tag import split_comment
 from slurm_nvl.run.folder import RunFolder
+from slurm_nvl.run.supervisor.state_store import StateStore
 from slurm_nvl.settings import load_section
 from slurm_nvl.site import install, sections
 from slurm_nvl.status import snapshot_file
@@ -71,14 +72,14 @@ def running_spec(text, _):
 def state(text, folder):
     (path := folder / "state.json").write_text(text)
     run = RunFolder(str(folder))
-    run.save_state(value := dataclasses.replace(run.state()))
+    StateStore(run, os.devnull, (), None).save(value := run.state(), [])
     return value, path.read_text()
 
 
 def context(text, folder):
     (path := folder / "context.json").write_text(text)
     run = RunFolder(str(folder))
-    run.save_context(value := run.context())
+    run.save_batch_step(value := run.batch_step())
     return value, path.read_text()
 
 
@@ -177,7 +178,7 @@ def test_a_queued_job_keeps_what_its_owner_asked_for():
 @pytest.mark.parametrize(
     ("name", "read"),
     [
-        ("run/events.jsonl", lambda path: RunFolder(str(path.parent)).events()),
+        ("run/events.jsonl", lambda path: RunFolder(str(path.parent)).history()[1]),
         ("ended-run/events.jsonl", lambda path: event_log.read_foreign(str(path))),
         ("defrag/audit.jsonl", lambda path: audit.read(str(path.parent))),
     ],

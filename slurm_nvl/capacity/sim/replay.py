@@ -15,10 +15,11 @@ from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.capacity.sim.defrag import Defragmenter
 from slurm_nvl.capacity.sim.floor import Floor, Placement
 from slurm_nvl.capacity.sim.policies import Policy, Rules, shape
-from slurm_nvl.capacity.sim.run import Follower, Run, Slice
+from slurm_nvl.capacity.sim.run import Follower, Run, SliceNodes
 from slurm_nvl.capacity.sim.scheduler import Scheduler, Waiting
+from slurm_nvl.capacity.sim.supervision import Supervision
 from slurm_nvl.model.slices import SlicePlan
-from slurm_nvl.policy.recovery.ladder import Rung, choose_rung
+from slurm_nvl.policy.recovery.ladder import Decision, Rung
 
 SAMPLES = 200
 
@@ -54,7 +55,7 @@ class Replay:
         self.now = 0.0
 
         self._costs = rules.costs
-        self._owner: dict[int, tuple[Run, Slice]] = {}
+        self._owner: dict[int, tuple[Run, SliceNodes]] = {}
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = itertools.count()  # events of one instant happen in the order of their making
         self._shape = cache(lambda nodes: shape(nodes, policy, rules))
@@ -128,14 +129,15 @@ class Replay:
     def _start(self, waiting: Waiting, placement: Placement, for_long: bool) -> None:
         run = waiting if isinstance(waiting, Run) else waiting.run
         run.bill(self.now)
-        for rack, count in placement:
+        for index, (rack, count) in enumerate(placement, 0 if isinstance(waiting, Run) else waiting.index):
             nodes = self.floor.take(rack, count, for_long=for_long)
             active = run.plan.size if run.supervised else count
-            part = Slice(rack, nodes[:active], nodes[active:], pinned=waiting is run and not run.slices)
+            part = SliceNodes(rack, nodes[:active], nodes[active:], index)
             run.slices.append(part)
             self._owner.update(dict.fromkeys(nodes, (run, part)))
         if isinstance(waiting, Follower):
             run.followers.remove(waiting)
+            self._supervision(run).move_in(waiting.index, nodes)
             self.incidents.append(Incident(self.now, "move", run.order))
             self._resume(run, self._costs.move_seconds + self._costs.restart_seconds)
             return
@@ -169,10 +171,11 @@ class Replay:
         run.bill(self.now)
         for part in run.slices:
             self._release(part)
-        run.slices, run.dying, run.recoveries = [], False, 0
+        run.recoveries = run.supervision.state.recoveries if run.supervision else run.recoveries
+        run.slices, run.dying, run.supervision = [], False, None
         del self.scheduler.running[run.order]
 
-    def _release(self, part: Slice) -> None:
+    def _release(self, part: SliceNodes) -> None:
         nodes = part.active + part.spares
         for node in nodes:
             del self._owner[node]
@@ -212,67 +215,70 @@ class Replay:
         self.scheduler.replan()
 
     def _fail(self, nodes: Iterable[int]) -> None:
-        struck: dict[Run, list[Slice]] = defaultdict(list)
+        struck: dict[Run, list[int]] = defaultdict(list)
         for node in nodes:
             self.floor.fail(node)
             if node in self._owner:
                 run, part = self._owner.pop(node)
                 run.bill(self.now)
-                if node in part.spares:
-                    part.spares.remove(node)
-                    continue
-                part.active.remove(node)
-                if part not in struck[run]:
-                    struck[run].append(part)
-        for run, parts in struck.items():
-            if not run.dying:
-                self._recover(run, parts)
+                if run.supervised and not run.dying:
+                    self._supervision(run)
+                (part.spares if node in part.spares else part.active).remove(node)
+                struck[run].append(node)
+        for run, failed in struck.items():
+            if run.dying:
+                continue
+            if run.supervision:
+                self._recover(run, run.supervision, failed)
+            else:
+                run.struck_at = min(run.struck_at, self.now)
+                self._requeue(run)
         self.scheduler.replan()
 
-    def _recover(self, run: Run, parts: list[Slice]) -> None:
-        run.struck_at = min(run.struck_at, self.now)
-        if not run.supervised:
-            self._requeue(run)
+    def _supervision(self, run: Run) -> Supervision:
+        if run.supervision is None:
+            components = [part.active + part.spares for part in run.slices]
+            run.supervision = Supervision(run.plan, self.rules, components, run.recoveries)
+        return run.supervision
+
+    def _recover(self, run: Run, supervision: Supervision, failed: list[int]) -> None:
+        before = supervision.state
+        decision = supervision.recover(failed, self.now)
+        if not any(event.details["active"] for event in decision.events if event.kind == "fault"):
             return
-        rungs = [
-            choose_rung(
-                lost=run.plan.size - len(part.active),
-                spares=len(part.spares),
-                can_move=self.rules.move_wait_seconds > 0,
-                can_requeue=True,
-                recoveries_left=self.rules.max_recoveries - run.recoveries,
-            )
-            for part in parts
-        ]
-        if Rung.REQUEUE in rungs or Rung.FAIL in rungs:  # the owner of a failed job submits it again
-            self._requeue(run)
+        run.struck_at = min(run.struck_at, self.now)
+        if decision.give_up:
+            self._give_up(run, decision)
             return
         # A move can still end in a requeue, which would need the last checkpoint.
-        run.stop(self.now, keep_all=self.rules.hot and Rung.MOVE not in rungs)
-        run.recoveries += 1
-        for part, rung in zip(parts, rungs, strict=True):
-            if rung is Rung.MOVE:
-                self._move(run, part)
-            while rung is Rung.SWAP and len(part.active) < run.plan.size:
-                part.active.append(part.spares.pop(0))
-                self.incidents.append(Incident(self.now, "swap", run.order))
+        run.stop(self.now, keep_all=decision.state.phase == "running" and not decision.state.moving)
+        self.incidents += [Incident(self.now, "swap", run.order) for e in decision.events if e.kind == "swap"]
+        newest = {part.index: part for part in run.slices}
+        for index, (old, new) in enumerate(zip(before.slices, decision.state.slices, strict=True)):
+            if new.moving_since and not old.moving_since:
+                self._move(run, newest[index], supervision.given_back(old))
+            elif not new.moving_since:
+                newest[index].active, newest[index].spares = [*map(int, new.active)], [*map(int, new.spares)]
         self._resume(run, self._costs.swap_seconds + self._costs.restart_seconds)
 
-    def _move(self, run: Run, part: Slice) -> None:
-        if part.pinned and not self.rules.anchored:
-            part.active, part.spares = [], part.active + part.spares
-        else:
-            run.slices.remove(part)
-            self._release(part)
+    def _move(self, run: Run, part: SliceNodes, given_back: set[int]) -> None:
+        nodes = part.active + part.spares
+        part.active, part.spares = [], [node for node in nodes if node not in given_back]
+        self._release(SliceNodes(part.rack, [], [node for node in nodes if node in given_back], part.index))
         plan = SlicePlan(1, run.plan.size, run.plan.spares, run.plan.min_spares)
-        follower = Follower(run, plan, run.expected_end - self.now, self.now)
+        follower = Follower(run, plan, run.expected_end - self.now, self.now, part.index)
         run.followers.append(follower)
         self.scheduler.followers.append(follower)
-        self._at(self.now + self.rules.move_wait_seconds, partial(self._give_up, follower))
+        self._at(self.now + self.rules.move_wait_seconds, partial(self._stop_waiting, follower))
 
-    def _give_up(self, follower: Follower) -> None:
+    def _stop_waiting(self, follower: Follower) -> None:
         if follower in follower.run.followers:
-            self._requeue(follower.run)
+            self._give_up(follower.run, self._supervision(follower.run).give_up())
+
+    def _give_up(self, run: Run, decision: Decision) -> None:
+        if decision.give_up is Rung.FAIL:  # its owner is taken to submit it again at once
+            run.supervision, run.recoveries = None, 0
+        self._requeue(run)
 
     # Defrag
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 
 from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.capacity.sim.policies import Shape
+from slurm_nvl.capacity.sim.supervision import Supervision
 from slurm_nvl.model.slices import SlicePlan
 
 
 @dataclass(slots=True, eq=False)
-class Slice:
+class SliceNodes:
     rack: int
     active: list[int]
     spares: list[int]
-    pinned: bool = False  # Slurm cannot release a job's first component
+    index: int  # of the slice that it holds, or held until that moved
 
 
 class Run:
@@ -30,10 +31,11 @@ class Run:
         self.remaining = job.runtime * scale  # from its last checkpoint
         self.slowdown = 1.0
 
-        self.slices: list[Slice] = []
+        self.slices: list[SliceNodes] = []
         self.followers: list[Follower] = []  # slices that wait for another rack
         self.attempt = 0  # raised to void the events that an earlier one scheduled
-        self.recoveries = 0
+        self.recoveries = 0  # before this start
+        self.supervision: Supervision | None = None  # made at the first fault, since most runs have none
         self.evictions = 0
         self.dying = False  # Slurm is about to requeue it
 
@@ -83,3 +85,4 @@ class Follower:
     plan: SlicePlan
     limit: float
     queued_at: float
+    index: int

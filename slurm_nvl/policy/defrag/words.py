@@ -31,8 +31,3 @@ def describe_plan(plan: Plan) -> str:
     victims = f"{plural(len(plan.moves), 'job')} {listing(plan.victims)}"
     means = f" by requeueing {victims}, at a cost of {gpu_hours(plan.cost_gpu_hours)}" if plan.moves else ""
     return f"free {racks} for job {plan.job}{means}"
-
-
-def printable(text: str) -> str:
-    """Users choose parts of what is printed, and must not steer a terminal or forge a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -14,8 +14,9 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_bytes, write_atomically
 from slurm_nvl.model.runspec import RunSpec, spec_in
 from slurm_nvl.model.variables import outside_any_run
-from slurm_nvl.run.agent.main import Agent
-from slurm_nvl.run.folder import Context, RunFolder
+from slurm_nvl.run.agent.host import AgentHost
+from slurm_nvl.run.agent.main import serve
+from slurm_nvl.run.folder import BatchStep, RunFolder
 from slurm_nvl.run.pinning import pinned_runtime
 from slurm_nvl.run.processes import original_environment
 from slurm_nvl.run.shims import PROGRAMS
@@ -25,23 +26,21 @@ _LARGEST_BATCH_SCRIPT = 1 << 30
 
 def main(arguments: list[str]) -> int:
     spec = spec_in(os.fsdecode(read_bytes(arguments[0], _LARGEST_BATCH_SCRIPT)))
-    context = _this_step()
+    step = _this_step()
     user = pwd.getpwuid(os.getuid()).pw_name
-    folder = RunFolder.of_job(
-        spec.settings.state_dir, user, context.environment["SLURM_CLUSTER_NAME"], context.job
-    )
+    folder = RunFolder.of_job(spec.settings.state_dir, user, step.environment["SLURM_CLUSTER_NAME"], step.job)
     try:
         *python, own = runtime.command()
         pinned = pinned_runtime(os.path.join(os.path.dirname(folder.path), "runtime"))
         if pinned != own:
             os.execve(python[0], [*python, pinned, "batch", *arguments], original_environment())
-        _lay_out(folder, spec, context)
+        _lay_out(folder, spec, step)
     except OSError as error:
         raise NvlError(
             f"cannot keep this run's state in {folder.path}: {error.strerror}.\n"
             "Set run.state_dir in nvl.yaml to a folder that every node can write."
         ) from None
-    code = os.waitstatus_to_exitcode(Agent(folder, in_batch_step=True).run())
+    code = os.waitstatus_to_exitcode(serve(AgentHost(folder, in_batch_step=True)))
     if code < 0:  # die as the script did, so that Slurm records the same end
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):
@@ -50,13 +49,13 @@ def main(arguments: list[str]) -> int:
     return code
 
 
-def _this_step() -> Context:
+def _this_step() -> BatchStep:
     environment = outside_any_run(original_environment())
     umask = os.umask(0)
     os.umask(umask)
-    return Context(
+    return BatchStep(
         job=int(environment["SLURM_JOB_ID"]),
-        incarnation=int(environment.get("SLURM_RESTART_COUNT", 0)),
+        requeue_count=int(environment.get("SLURM_RESTART_COUNT", 0)),
         batch_host=environment["SLURMD_NODENAME"],
         key=os.urandom(32).hex(),
         environment=environment,
@@ -64,12 +63,13 @@ def _this_step() -> Context:
         umask=umask,
         stdout=os.readlink("/proc/self/fd/1"),
         stderr=os.readlink("/proc/self/fd/2"),
+        open_files=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     )
 
 
-def _lay_out(folder: RunFolder, spec: RunSpec, context: Context) -> None:
+def _lay_out(folder: RunFolder, spec: RunSpec, step: BatchStep) -> None:
     if os.path.exists(folder.spec_file):
-        older = RunSpec.from_json(read_bytes(folder.spec_file)).token
+        older = folder.spec().token
         if older != spec.token:  # Slurm's job ids have started again
             os.rename(folder.path, f"{folder.path}.{older}")
     os.makedirs(folder.path, 0o755, exist_ok=True)
@@ -82,4 +82,4 @@ def _lay_out(folder: RunFolder, spec: RunSpec, context: Context) -> None:
         command = shlex.join([*runtime.command(), "shim", folder.path, program])
         shim = f'#!/bin/bash --posix\nexec {command} "$@"\n'
         write_atomically(os.path.join(folder.shims, program), os.fsencode(shim), 0o755)
-    folder.save_context(context)
+    folder.save_batch_step(step)

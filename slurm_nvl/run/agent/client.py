@@ -2,106 +2,120 @@
 
 from __future__ import annotations
 
-import socket
-import threading
-import time
-from dataclasses import asdict
+import json
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.model.run_messages import Orders, Report, heartbeat_seconds, lease_seconds
-from slurm_nvl.model.run_state import with_tuples
+from slurm_nvl.model.run_messages import AgentReport, Orders, heartbeat_seconds, lease_seconds
+from slurm_nvl.run.agent.host import AgentHost
+from slurm_nvl.run.background import Task
 from slurm_nvl.run.clock import RunningClock
-from slurm_nvl.run.folder import Claim, RunFolder
-from slurm_nvl.run.wire import Channel, Message
+from slurm_nvl.run.folder import Claim
+from slurm_nvl.run.wire import Channel, encode, with_tuples
+
+# Between looks for a supervisor, in heartbeats. Every node of the run may be looking at once.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0
 
 
-class Uplink:
-    """Nothing here blocks: finding and dialling the supervisor happen on another thread."""
+class Client:
+    """Nothing here blocks: finding and dialling the supervisor happen in the background."""
 
-    def __init__(self, folder: RunFolder, key: str, incarnation: int, patience: float) -> None:
+    def __init__(self, host: AgentHost) -> None:
+        patience = host.spec.settings.patience_seconds
         self.orders: Orders | None = None
         self.claim: Claim | None = None  # the newest that was seen
-        self.clock = RunningClock(2 * heartbeat_seconds(patience))
-        self._folder = folder
-        self._key = key
-        self._incarnation = incarnation
-        self._heartbeat = heartbeat_seconds(patience)
-        self._lease = lease_seconds(patience)
-        self._renewed = 0.0
+        self.refused: Claim | None = None  # the last at whose address nothing listened
+        self.channel: Channel | None = None
+        self._host = host
+        self._heartbeat, self._lease = heartbeat_seconds(patience), lease_seconds(patience)
+        self.clock = RunningClock(host.clock, 2 * self._heartbeat)
+        self.renewed = 0.0  # when the heartbeat was sent that last renewed the lease
         self._hoped = 0.0  # when there last was a reason to expect a supervisor
-        self._sent = 0.0
-        self._dialled = 0.0
-        self._reported: Report | None = None
-        self._channel: Channel | None = None
-        self._dialler: threading.Thread | None = None
-
-    @property
-    def socket(self) -> socket.socket | None:
-        return self._channel.socket if self._channel else None
+        self._next_heartbeat = self._next_dial = self._dialled = 0.0
+        self._pause = _FIRST_PAUSE
+        self._reported: AgentReport | None = None
+        self._dialling: Task[tuple[Claim | None, Channel | None]] | None = None
 
     @property
     def expired(self) -> bool:
-        return self.clock.now - self._renewed > self._lease
+        return self.clock.now - self.renewed > self._lease
 
     @property
     def leaderless_for(self) -> float:
         """Seconds beyond a lease in which no supervisor has answered and no new one has appeared."""
-        return self.clock.now - max(self._renewed, self._hoped) - self._lease
+        return self.clock.now - max(self.renewed, self._hoped) - self._lease
+
+    @property
+    def next_duty(self) -> float:
+        """When to dial or send a heartbeat, or the end of the lease if that comes first."""
+        due = self._next_heartbeat if self.channel else self._next_dial
+        return min(due, self.renewed + self._lease)
 
     def hope(self) -> None:
         self._hoped = self.clock.now
 
     def receive(self) -> None:
-        if self._channel is None:
-            return
+        self.clock.tick()
+        if self._dialling and self._dialling.done:
+            self._take_call(*self._dialling.result())
         try:
-            messages = self._channel.receive()
+            lines = self.channel.receive() if self.channel else ()
         except BlockingIOError:
             return
         except OSError:
             self._hang_up()
             return
-        for message in messages:
-            if "lease" in message:
-                self._renewed = message["lease"]  # our own clock, when we asked
-            if "orders" in message:
-                self.orders = Orders(**with_tuples(message["orders"]))
+        for line in lines:
+            if line[:1] == b"{":
+                self.orders = Orders(**with_tuples(json.loads(line)["orders"]))
+            else:
+                self.renewed, self._pause = float(line), _FIRST_PAUSE  # our own clock, when we asked
 
-    def send(self, report: Report) -> None:
-        """Send the report if it has changed, and a heartbeat if one is due."""
+    def send(self, report: AgentReport) -> None:
+        """Send the report if it has changed, and a heartbeat with it or if one is due."""
         now = self.clock.now
-        if self._channel and self.expired and now - self._dialled > 2 * self._heartbeat:
+        if self.channel and self.expired and now - self._dialled > 2 * self._heartbeat:
             self._hang_up()
-        if self._channel is None:
-            if self._dialler is None or not self._dialler.is_alive():
-                self._dialler = threading.Thread(target=self._dial, daemon=True)
-                self._dialler.start()
+        if self.channel is None:
+            if self._dialling is None and now >= self._next_dial:
+                self._dialling = self._host.in_background(self._dial)
             return
-        message: Message = {"report": asdict(report)} if report != self._reported else {}
-        if message or now - self._sent >= self._heartbeat:
-            self._reported, self._sent = report, now
-            try:
-                self._channel.send(message | {"sent": now})
-            except OSError:
-                self._hang_up()
-
-    def _hang_up(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = self._reported = None
-
-    def _dial(self) -> None:
         try:
-            claim = self._folder.newest_claim()
-            if claim != self.claim:
-                self.claim = claim
-                self.hope()
-            if claim and claim.incarnation == self._incarnation:
-                channel = Channel.connect(claim.address, self._key, self._heartbeat)
-                channel.socket.setblocking(False)
-                self._dialled = self.clock.now
-                self._channel = channel
+            if report is not self._reported:
+                self.channel.send(encode("report", vars(report)))
+            elif now < self._next_heartbeat:
                 return
+            self.channel.send(b"%.3f" % now)
+            self._reported, self._next_heartbeat = report, now + self._heartbeat
+        except OSError:
+            self._hang_up()
+
+    def _dial(self) -> tuple[Claim | None, Channel | None]:
+        claim, own = self.claim, self._host.batch_step
+        try:
+            claim = self._host.folder.newest_claim()
+            if claim and claim.requeue_count == own.requeue_count:
+                return claim, self._host.dial(claim.address, own.key, self._heartbeat)
+        except ConnectionRefusedError:
+            self.refused = claim
         except (OSError, NvlError):
             pass
-        time.sleep(self._heartbeat / 10)
+        return claim, None
+
+    def _take_call(self, claim: Claim | None, channel: Channel | None) -> None:
+        if claim != self.claim:
+            self.hope()
+        self._dialling, self.claim, self.channel, self._dialled = None, claim, channel, self.clock.now
+        if channel is None:
+            self._back_off()
+
+    def _hang_up(self) -> None:
+        if self.channel:
+            self.channel.close()
+        self.channel = self._reported = None
+        self._back_off()
+
+    def _back_off(self) -> None:
+        self._next_dial = self.clock.now + self._heartbeat * self._pause * (0.5 + self._host.chance())
+        if self._host.in_batch_step and self.orders is None:
+            self._next_dial = self.clock.now + self._heartbeat / 20  # its own supervisor is just starting
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)

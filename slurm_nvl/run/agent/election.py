@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import os
 import subprocess
 
-from slurm_nvl import runtime
-from slurm_nvl.model.run_state import RunState
-from slurm_nvl.run.agent.client import Uplink
-from slurm_nvl.run.environment import client_environment
-from slurm_nvl.run.folder import Context, RunFolder
-from slurm_nvl.run.processes import signals_blocked
-
-# A supervisor's exit codes. Any other is a crash.
-STOOD_DOWN = 0
-RUN_OVER = 3
+from slurm_nvl.model.run_state import FAILED, RunState
+from slurm_nvl.run.agent.client import Client
+from slurm_nvl.run.agent.host import AgentHost
+from slurm_nvl.run.supervisor.election import RUN_OVER, STOOD_DOWN
 
 _TURN_SECONDS = 1.0  # between one candidate and the next
+_HANDOVER_RETRY_SECONDS = 10.0  # a candidate gives up if slurmctld does not answer it
 _MOST_CRASHES = 3
-_FAILED = 1 << 8
 
 
 def line_of_succession(state: RunState, incumbent: str) -> list[str]:
@@ -28,17 +21,15 @@ def line_of_succession(state: RunState, incumbent: str) -> list[str]:
     return [node for node in itertools.chain.from_iterable(by_turn) if node and node != incumbent]
 
 
-class Candidacy:
-    def __init__(self, folder: RunFolder, context: Context, node: str, uplink: Uplink, first: bool) -> None:
-        self._folder = folder
-        self._context = context
-        self._node = node
-        self._uplink = uplink
+class Election:
+    def __init__(self, host: AgentHost, client: Client) -> None:
+        self._host, self._client = host, client
         self._child: subprocess.Popen[bytes] | None = None
         self._crashes = 0
-        self._invited = False
+        self._tried = 0  # the last epoch whose supervisor this agent has tried to replace
+        self._next_handover = 0.0
         self._place: int | None = None
-        if first:
+        if host.in_batch_step:
             self._stand("first")
 
     @property
@@ -49,52 +40,51 @@ class Candidacy:
         """Start a supervisor if it is our turn. Returns a wait status once the run is known to be over."""
         if self._child:
             return self._review_child(self._child)
-        if invited and not self._invited:
+        if invited and not self._client.expired and self._client.clock.now >= self._next_handover:
+            self._next_handover = self._client.clock.now + _HANDOVER_RETRY_SECONDS
             self._stand("handover")
-        self._invited = invited
-        if self._uplink.leaderless_for < 0:
+        late, claim = self._client.leaderless_for, self._client.claim
+        # A supervisor on this node that an earlier agent started is nobody's child, and nobody saw it end.
+        if (
+            claim
+            and claim == self._client.refused
+            and claim.node == self._host.node
+            and claim.epoch > self._tried
+        ):
+            self._stand("takeover")
+        if late < 0:
             self._place = None
             return None
         if self._place is None:
-            state = self._folder.state_if_any()
-            line = line_of_succession(state, self._uplink.claim.node) if state and self._uplink.claim else []
-            self._place = line.index(self._node) if self._node in line else len(line)
-        if self._uplink.leaderless_for >= self._place * _TURN_SECONDS:
+            state, node = self._host.folder.state_if_any(), self._host.node
+            line = line_of_succession(state, claim.node) if state and claim else []
+            self._place = line.index(node) if node in line else len(line)
+        if late >= self._place * _TURN_SECONDS:
             self._stand("takeover")
         return None
 
     def final_status(self, otherwise: int) -> int:
         """The run's own wait status, if it has one: a late batch step would overwrite the job's exit code."""
-        state = self._folder.state_if_any()
+        state = self._host.folder.state_if_any()
         return state.wait_status if state and state.wait_status is not None else int(otherwise)
 
     def _review_child(self, child: subprocess.Popen[bytes]) -> int | None:
-        code = child.poll()
+        code, host = child.poll(), self._host
         if code is None:
             return None
         self._child = None
-        self._uplink.hope()
+        self._client.hope()
         if code == RUN_OVER:
-            return self.final_status(_FAILED)
+            return self.final_status(FAILED)
         if code != STOOD_DOWN:
             self._crashes += code > 0  # one that was killed is not to blame
             if self._crashes >= _MOST_CRASHES:
-                message = f"the supervisor keeps failing on {self._node}; see {self._folder.log}."
-                self._folder.record(self._context, "note", message)
-                return _FAILED
+                host.note(f"the supervisor keeps failing on {host.node}; see {host.folder.log}.")
+                return FAILED
             self._stand("takeover")
         return None
 
     def _stand(self, occasion: str) -> None:
-        after = self._folder.newest_epoch()
-        arguments = [self._folder.path, str(self._context.incarnation), self._node, occasion, str(after)]
-        with open(self._folder.log, "ab") as log, signals_blocked():
-            self._child = subprocess.Popen(
-                [*runtime.command(), "supervisor", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=os.sep,
-                env=client_environment(self._context.environment),
-                start_new_session=True,
-            )
+        if self._child is None:
+            self._tried = self._host.folder.newest_epoch()
+            self._child = self._host.start_supervisor(occasion, self._tried)

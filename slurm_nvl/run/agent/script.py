@@ -8,47 +8,51 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from typing import IO
 
 from slurm_nvl.model.runspec import RunSpec
+from slurm_nvl.model.signals import parse_warning
 from slurm_nvl.run.environment import script_environment
-from slurm_nvl.run.folder import Context, RunFolder
-from slurm_nvl.run.processes import signal_number
+from slurm_nvl.run.folder import BatchStep, RunFolder
 
 _CANNOT_RUN = 126 << 8
 _ECHO_SECONDS = 3.0
 
 
-class Script:
-    def __init__(self, folder: RunFolder, spec: RunSpec, context: Context, in_batch_step: bool) -> None:
+class ScriptProcess:
+    def __init__(
+        self,
+        folder: RunFolder,
+        spec: RunSpec,
+        step: BatchStep,
+        in_batch_step: bool,
+        note: Callable[[str], None],
+    ) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._canary = _Canary()
-        environment = script_environment(
-            context.environment, spec, folder.state(), folder, socket.gethostname()
-        )
+        environment = script_environment(step.environment, spec, folder.state(), folder, socket.gethostname())
         with contextlib.ExitStack() as stack:
-            stdout = None if in_batch_step else _append_to(context.stdout, stack)
-            stderr = None if in_batch_step else _append_to(context.stderr, stack)
-            if not in_batch_step and spec.signal and not spec.signals_batch_step:
+            stdout = None if in_batch_step else _append_to(step.stdout, stack)
+            stderr = None if in_batch_step else _append_to(step.stderr, stack)
+            warning = parse_warning(spec.signal)
+            if warning and not (in_batch_step or warning.batch_only):
                 # That signal is for the steps, and this script now lives in one. It inherits the deafness.
-                number = signal_number(spec.signal.rpartition(":")[2].partition("@")[0])
-                if number not in (signal.SIGKILL, signal.SIGSTOP):
-                    stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+                stack.callback(signal.signal, warning.number, signal.signal(warning.number, signal.SIG_IGN))
             try:
                 self._process = subprocess.Popen(
                     [folder.script, *spec.arguments],
                     stdin=None if in_batch_step else subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
-                    cwd=context.directory,
+                    cwd=step.directory,
                     env=environment,
-                    umask=context.umask,
+                    umask=step.umask,
                     start_new_session=True,
                 )
             except OSError as error:
                 interpreter = spec.script.partition(b"\n")[0].decode(errors="replace")
-                message = f"cannot start the script ({interpreter}) in {context.directory}: {error.strerror}."
-                folder.record(context, "note", message)
+                note(f"cannot start the script ({interpreter}) in {step.directory}: {error.strerror}.")
 
     def wait_status(self) -> int | None:
         """As waitpid gives it, or None while the script runs."""

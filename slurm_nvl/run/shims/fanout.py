@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, replace
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.run_state import Part
 from slurm_nvl.run import processes
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims import plumbing, streams
@@ -28,7 +29,6 @@ from slurm_nvl.run.shims.layout import is_plain
 from slurm_nvl.run.shims.srun_options import without_variables_for
 from slurm_nvl.run.shims.step import SrunStep
 from slurm_nvl.slurm import steps
-from slurm_nvl.slurm.steps import Part
 
 _POLL_SECONDS = 0.2
 _CHECK_SECONDS = 3600.0  # the answer waits for a slice to move

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from slurm_nvl.files import read_bytes
-from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.run.environment import script_environment
 from slurm_nvl.run.folder import RunFolder
 
@@ -17,8 +15,8 @@ class JobView(NamedTuple):
 
 
 def of_run(folder: RunFolder) -> JobView:
-    state, spec = folder.state(), RunSpec.from_json(read_bytes(folder.spec_file))
-    seen = script_environment(folder.context().environment, spec, state, folder, "")
+    state, spec = folder.state(), folder.spec()
+    seen = script_environment(folder.batch_step().environment, spec, state, folder, "")
     nodes = len(state.members)
     fields = {
         "JobId": str(state.job),

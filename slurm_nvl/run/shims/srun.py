@@ -125,7 +125,7 @@ def _with_gpus_of_its_own(
     from slurm_nvl.run.shims import bookings, gpus
 
     share = gpus.share(call, layout)
-    in_a_node = int(folder.context().environment.get("SLURM_GPUS_ON_NODE", 0))
+    in_a_node = int(folder.batch_step().environment.get("SLURM_GPUS_ON_NODE", 0))
     if not 0 < share.per_node < in_a_node:
         return call, environment
     booked = bookings.book_gpus(folder, layout, share.per_node, in_a_node)

@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.model.run_state import RunState
+from slurm_nvl.model.run_state import Part, RunState
 from slurm_nvl.run.environment import counts
 from slurm_nvl.run.processes import GENERATION_VARIABLE, MARK_VARIABLE, mark
 from slurm_nvl.run.shims import layout as layouts
 from slurm_nvl.run.shims.layout import TaskLayout
 from slurm_nvl.run.shims.srun_options import SrunCall
 from slurm_nvl.slurm import het_steps
-from slurm_nvl.slurm.steps import Part
 
 _CLEARING_SECONDS = 5.0  # a killed step tries for a while to reach its srun
 _OWN_OPTIONS = (*layouts.OPTIONS, "jobid", "gpus", "het-group")

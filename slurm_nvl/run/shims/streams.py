@@ -9,11 +9,11 @@ import stat
 from collections.abc import Mapping
 
 from slurm_nvl.model.getopt import Option
+from slurm_nvl.model.run_state import Part
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims.srun_options import SrunCall
 from slurm_nvl.run.shims.step import SrunStep
 from slurm_nvl.slurm import het_steps
-from slurm_nvl.slurm.steps import Part
 
 OPTIONS = ("output", "error", "input")
 

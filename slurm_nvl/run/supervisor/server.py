@@ -1,190 +1,152 @@
-"""The supervisor's end of the agents' connections.
+"""The supervisor's end of the agents' connections: who is there, their leases, and their orders.
 
-It has a thread of its own, which touches neither Slurm nor the shared folder: when one of those
-hangs, leases are still renewed.
+The listener calls it from a thread of its own, which touches neither Slurm nor the shared folder: when
+one of those hangs, leases are still renewed.
 """
 
 from __future__ import annotations
 
-import contextlib
-import selectors
-import socket
+import itertools
+import json
 import threading
-import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
-from slurm_nvl.model.run_messages import Orders, Presence, Report, heartbeat_seconds
-from slurm_nvl.model.run_state import with_tuples
+from slurm_nvl.clock import Clock
+from slurm_nvl.model.run_messages import (
+    AgentReport,
+    AgentStatus,
+    Orders,
+    UserRequest,
+    heartbeat_seconds,
+    overdue_seconds,
+)
 from slurm_nvl.run.clock import RunningClock
-from slurm_nvl.run.wire import Channel, Message
-
-_STRANGER_SECONDS = 10.0  # for a new connection to prove that it knows the key
-_MOST_STRANGERS = 4096
+from slurm_nvl.run.wire import Channel, encode, with_tuples
 
 
-@dataclass
+@dataclass(slots=True)
 class _Agent:
     heard: float
-    report: Report | None = None
+    report: AgentReport | None = None
     channel: Channel | None = None
 
 
-@dataclass(frozen=True)
-class Request:
-    body: Message
-    channel: Channel
-
-
-class Hub:
-    def __init__(self, key: str, patience: float) -> None:
-        self.news = threading.Event()  # a report, connection or request is new, or an agent overdue
-        self._key = key
-        self._heartbeat = heartbeat_seconds(patience)
-        self._clock = RunningClock(2 * self._heartbeat)
-        self._lock = threading.Lock()
+class Server:
+    def __init__(self, clock: Clock, patience: float, wake: Callable[[], object]) -> None:
+        """`wake` is called when a report, a connection or a request is new, or an agent overdue."""
+        self.lock = threading.RLock()  # held by whoever calls `tick`, `receive` or `drop`
+        self.heartbeat = heartbeat_seconds(patience)
+        self.wake = wake
+        self._overdue = overdue_seconds(patience)
+        self._clock = RunningClock(clock, 2 * self.heartbeat)
         self._agents: dict[str, _Agent] = {}
-        self._nodes: dict[Channel, str] = {}
-        self._strangers: dict[Channel, float] = {}
-        self._requests: list[Request] = []
-        self._orders: Orders | None = None
+        self._connected: dict[Channel, _Agent] = {}
+        self._numbers = itertools.count(1)
+        self._requests: list[UserRequest] = []
+        self._askers: dict[int, Channel] = {}
+        self._orders: dict[bool, bytes] = {}  # for a node in service, and for one that is not
         self._in_service: frozenset[str] = frozenset()
-        self._title_confirmed = 0.0
-        self._listener = _listen()
-        self.port: int = self._listener.getsockname()[1]
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
-
-    def start(self) -> None:
-        threading.Thread(target=self._serve, daemon=True).start()
-
-    def publish(self, orders: Orders, in_service: frozenset[str]) -> None:
-        with self._lock:
-            if (orders, in_service) == (self._orders, self._in_service):
-                return
-            for node in in_service - self._in_service:
-                if node not in self._agents or self._agents[node].channel is None:
-                    self._agents[node] = _Agent(self._clock.now)
-            self._orders, self._in_service = orders, in_service
-            for channel in list(self._nodes):
-                self._send_orders(channel)
-
-    def presence(self) -> dict[str, Presence]:
-        with self._lock:
-            return {
-                node: Presence(agent.report, agent.channel is not None, self._clock.now - agent.heard)
-                for node, agent in self._agents.items()
-            }
+        self._unchallenged = self._renews = False
+        self._elected_as_of = self._next_review = 0.0
 
     @property
     def now(self) -> float:
         return self._clock.now
 
-    def confirm_title(self, as_of: float) -> None:
-        self._title_confirmed = as_of
+    # For the deciding thread
 
-    def take_requests(self) -> list[Request]:
-        with self._lock:
+    def publish(self, orders: Orders, in_service: Iterable[str]) -> None:
+        with self.lock:
+            before, self._in_service = self._in_service, frozenset(in_service)
+            for node in self._in_service - before:
+                if node not in self._agents or self._agents[node].channel is None:
+                    self._agents[node] = _Agent(self.now)
+            old, self._orders = (
+                self._orders,
+                {
+                    serves: encode("orders", vars(orders) | {"retired": not serves})
+                    for serves in (True, False)
+                },
+            )
+            for node, agent in self._agents.items():
+                new = self._orders[node in self._in_service]
+                if agent.channel and new != old.get(node in before):
+                    self._send(agent.channel, new)
+
+    def agents(self, known: Iterable[str]) -> dict[str, AgentStatus]:
+        """With all of `known`: a node that this supervisor never heard has been silent since it began."""
+        with self.lock:
+            now = self.now
+            return dict.fromkeys(known, AgentStatus(silent_for=now)) | {
+                node: AgentStatus(agent.report, agent.channel is not None, now - agent.heard)
+                for node, agent in self._agents.items()
+            }
+
+    def take_requests(self) -> list[UserRequest]:
+        with self.lock:
             requests, self._requests = self._requests, []
         return requests
 
-    def answer(self, request: Request, answer: Message) -> None:
-        with self._lock:
-            self._send(request.channel, answer)
+    def reply(self, request: int, answer: dict[str, Any]) -> None:
+        with self.lock:
+            self._send(self._askers.pop(request), json.dumps(answer).encode())
 
-    def _serve(self) -> None:
-        next_review = next_alarm = 0.0
-        unchallenged = True
-        while True:
-            ready = self._selector.select(self._heartbeat / 4)
-            with self._lock:
-                now = self._clock.tick()
-                if now >= next_review:
-                    next_review = now + self._heartbeat / 2
-                    unchallenged = self._everyone_in_touch()
-                    self._drop_strangers()
-                if not unchallenged and now >= next_alarm:
-                    next_alarm = now + self._heartbeat / 4
-                    self.news.set()
-                # Only an agent that has lost touch can take over, and the shared folder would say so.
-                renew = unchallenged or now - self._title_confirmed < 1.5 * self._heartbeat
-                for key, _ in ready:
-                    if key.data is None:
-                        self._accept()
-                    else:
-                        self._read(key.data, renew)
-            if not self.news.is_set():
-                time.sleep(self._heartbeat / 20)  # heartbeats are cheaper by the handful
+    def confirm_election(self, as_of: float) -> None:
+        self._elected_as_of = as_of
 
-    def _everyone_in_touch(self) -> bool:
-        oldest = self._clock.now - 3 * self._heartbeat
-        agents = (self._agents[node] for node in self._in_service)
-        return all(agent.heard >= oldest for agent in agents)
+    # For the listener
 
-    def _drop_strangers(self) -> None:
-        for channel, since in list(self._strangers.items()):
-            if self._clock.now - since > _STRANGER_SECONDS or len(self._strangers) > _MOST_STRANGERS:
-                self._drop(channel)
+    def tick(self) -> None:
+        now = self._clock.tick()
+        if now >= self._next_review:
+            self._next_review = now + self.heartbeat / 2
+            oldest, agents = now - self._overdue, self._agents
+            self._unchallenged = all(agents[node].heard >= oldest for node in self._in_service)
+            if not self._unchallenged:
+                self.wake()
+        # Only an agent that has lost touch can take over, and the shared folder would say so.
+        is_elected = self._unchallenged or now - self._elected_as_of < 1.5 * self.heartbeat
+        self._renews = is_elected and bool(self._orders)
 
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            sock, _ = self._listener.accept()
-            sock.setblocking(False)
-            channel = Channel(sock, self._key, accepted=True)
-            self._selector.register(sock, selectors.EVENT_READ, channel)
-            self._strangers[channel] = self._clock.now
+    def receive(self, channel: Channel, line: bytes) -> None:
+        if line[:1] == b"{":
+            self._take_message(channel, json.loads(line))
+        elif agent := self._connected.get(channel):
+            agent.heard = self._clock.now
+            if self._renews:
+                self._send(channel, line)
 
-    def _read(self, channel: Channel, renew: bool) -> None:
-        try:
-            messages = channel.receive()
-        except OSError:
-            self._drop(channel)
-            return
-        for message in messages:
-            self._strangers.pop(channel, None)
-            if message.get("request") == {"ping": True}:
-                self._send(channel, {})
-            elif "request" in message:
-                self._requests.append(Request(message["request"], channel))
-                self.news.set()
-            elif "report" in message:
-                self._take_report(channel, Report(**with_tuples(message["report"])))
-            if channel in self._nodes:
-                self._agents[self._nodes[channel]].heard = self._clock.now
-            if "sent" in message and renew:
-                self._send(channel, {"lease": message["sent"]})
-
-    def _take_report(self, channel: Channel, report: Report) -> None:
-        agent = self._agents.setdefault(report.node, _Agent(self._clock.now))
-        agent.report = report
-        if agent.channel is not channel:
-            if agent.channel is not None:
-                self._drop(agent.channel)
-            agent.channel, self._nodes[channel] = channel, report.node
-            self._send_orders(channel)
-        self.news.set()
-
-    def _send_orders(self, channel: Channel) -> None:
-        if self._orders is not None:
-            orders = replace(self._orders, retired=self._nodes[channel] not in self._in_service)
-            self._send(channel, {"orders": asdict(orders)})
-
-    def _send(self, channel: Channel, message: Message) -> None:
-        try:
-            channel.send(message)
-        except OSError:
-            self._drop(channel)
-
-    def _drop(self, channel: Channel) -> None:
-        with contextlib.suppress(KeyError, ValueError):
-            self._selector.unregister(channel.socket)
+    def drop(self, channel: Channel) -> None:
         channel.close()
-        self._strangers.pop(channel, None)
-        if node := self._nodes.pop(channel, None):
-            self._agents[node].channel = None
-            self.news.set()
+        if agent := self._connected.pop(channel, None):
+            agent.channel = None
+            self.wake()
 
+    def _take_message(self, channel: Channel, message: dict[str, Any]) -> None:
+        if message.get("request") == {"ping": True}:
+            self._send(channel, b"{}")
+            return
+        if "request" in message:
+            self._requests.append(UserRequest(next(self._numbers), message["request"]))
+            self._askers[self._requests[-1].number] = channel
+        elif "report" in message:
+            self._take_report(channel, AgentReport(**with_tuples(message["report"])))
+        self.wake()
 
-def _listen() -> socket.socket:
-    if socket.has_dualstack_ipv6():
-        return socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True, backlog=4096)
-    return socket.create_server(("", 0), backlog=4096)
+    def _take_report(self, channel: Channel, report: AgentReport) -> None:
+        agent = self._agents.setdefault(report.node, _Agent(self.now))
+        agent.report, agent.heard = report, self.now
+        if agent.channel is not channel:
+            if agent.channel:
+                self.drop(agent.channel)
+            agent.channel, self._connected[channel] = channel, agent
+            if self._orders:
+                self._send(channel, self._orders[report.node in self._in_service])
+
+    def _send(self, channel: Channel, line: bytes) -> None:
+        try:
+            channel.send(line)
+        except OSError:
+            self.drop(channel)

@@ -7,14 +7,12 @@ from slurm_nvl.capacity import model
 from slurm_nvl.capacity.faults import FaultHistory, Outage
 from slurm_nvl.capacity.inputs import outages
 from slurm_nvl.capacity.jobs import MIXES, TraceJob, synthetic_jobs
-from slurm_nvl.capacity.sim import replay as replay_module
 from slurm_nvl.capacity.sim.outages import drawn, replayed
 from slurm_nvl.capacity.sim.policies import Policy, Rules
 from slurm_nvl.capacity.sim.replay import Replay
 from slurm_nvl.capacity.sim.study import Scenario, run_study, score
 from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.model.durations import DAY, HOUR
-from slurm_nvl.policy.recovery.ladder import Rung
 
 RULES = Rules(racks=2, rack_size=6, slice_size=4)
 FIRST = 6  # the first job goes to the last rack, and this is its first node
@@ -38,27 +36,42 @@ def kinds(replay):
     ],
 )
 def test_what_one_fault_costs(policy, hot, kind, delay):
-    replay = play(policy, [TraceJob(0, 4, 10_000)], [(FIRST, 2000)], replace(RULES, hot=hot))
+    replay = play(policy, [TraceJob(0, 4, 10_000)], [(FIRST + 1, 2000)], replace(RULES, hot=hot))
     assert kinds(replay) == [kind]
     assert replay.runs[0].finished_at == 10_000 + delay
     assert replay.runs[0].useful == 4 * 10_000
 
 
-def test_a_slice_swaps_until_its_spares_are_gone_and_then_moves():
-    faults = [(FIRST + n, 1000 * (n + 1)) for n in range(3)]
-    assert kinds(play(Policy.SPARES, [TraceJob(0, 4, 10_000)], faults)) == ["swap", "swap", "move"]
+def test_a_hot_run_loses_its_unsaved_work_with_rank_0s_node():
+    replay = play(Policy.SPARES, [TraceJob(0, 4, 10_000)], [(FIRST, 2000)], replace(RULES, hot=True))
+    assert replay.runs[0].finished_at == 10_000 + 200 + 10 + 120
+
+
+@pytest.mark.parametrize(("nodes", "last"), [(8, "move"), (4, "requeue")])
+def test_a_slice_swaps_until_its_spares_are_gone_and_then_moves_unless_it_is_the_only_one(nodes, last):
+    faults = [(12 + n, 1000 * (n + 1)) for n in range(3)]
+    replay = play(Policy.SPARES, [TraceJob(0, nodes, 10_000)], faults, replace(RULES, racks=3))
+    assert kinds(replay) == ["swap", "swap", last]
+
+
+@pytest.mark.parametrize(("first", "anchored", "held"), [(12, False, 2), (12, True, 1), (6, False, 1)])
+def test_a_move_leaves_held_what_slurm_does_not_take_back(first, anchored, held):
+    faults = [(first + n, 1000) for n in (1, 2, 3)]
+    replay = play(
+        Policy.SPARES, [TraceJob(0, 8, 2 * DAY)], faults, replace(RULES, racks=3, anchored=anchored)
+    )
+    assert replay.samples[-1].spare == 2 + 2 + held
 
 
 def test_with_no_rack_to_move_to_the_job_is_requeued():
-    replay = play(
-        Policy.SPARES, [TraceJob(0, 4, 9000), TraceJob(0, 4, 9000)], [(FIRST + n, 1000) for n in range(3)]
-    )
+    replay = play(Policy.SPARES, [TraceJob(0, 8, 9000)], [(FIRST + n, 1000) for n in range(3)])
     assert [(one.time, one.kind) for one in replay.incidents] == [(1300, "requeue")]
 
 
-def test_the_products_ladder_decides(monkeypatch):
-    monkeypatch.setattr(replay_module, "choose_rung", lambda **_: Rung.REQUEUE)
-    assert kinds(play(Policy.SPARES, [TraceJob(0, 4, 10_000)], [(FIRST, 2000)])) == ["requeue"]
+def test_a_job_that_has_used_up_its_recoveries_is_submitted_anew():
+    faults = [(FIRST + 1, 1000, 1500), (FIRST + 2, 2000, 2100), (FIRST + 3, 4000)]
+    replay = play(Policy.SPARES, [TraceJob(0, 4, 9000)], faults, replace(RULES, max_recoveries=1))
+    assert kinds(replay) == ["swap", "requeue", "swap"]
 
 
 def test_a_failed_spare_interrupts_nothing():

@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
+from slurm_nvl.model.faults import Fault
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.run_messages import Presence, lease_seconds
+from slurm_nvl.model.run_messages import AgentStatus, lease_seconds
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.tag import JobTag
-from slurm_nvl.policy.recovery import decisions
-from slurm_nvl.policy.recovery.decisions import Circumstances
-from slurm_nvl.policy.recovery.faults import Fault, all_clear, broken_attempt, find_faults
-from slurm_nvl.run.folder import RunFolder
-from slurm_nvl.run.supervisor import moves, relay, release_nodes
+from slurm_nvl.policy.recovery import batch_signals, ladder, moves, release_nodes
+from slurm_nvl.policy.recovery.faults import all_clear, broken_attempt, find_faults
+from slurm_nvl.policy.recovery.ladder import Context
+from slurm_nvl.slurm.het_jobs import can_cancel_component
 from tests.unit.run.states import FIRST, SECOND, SPEC, agent, agents, running
 
 SETTINGS = RunSettings()
@@ -23,7 +23,7 @@ def causes(state, presence, nodes=(), **launch):
 
 def after(cause, *nodes, spec=SPEC):
     faults = [Fault(node, cause, "") for node in nodes]
-    return decisions.recover(spec, running(spec), faults, Circumstances(1000.0)).state
+    return ladder.recover(spec, running(spec), faults, Context(1000.0)).state
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_only_a_down_node_or_a_drain_of_nvls_is_a_fault(flags, reason, expected)
 
 
 def test_a_starting_node_has_more_time_than_a_running_one():
-    presence = agents(running(), b2=Presence(silent_for=20))
+    presence = agents(running(), b2=AgentStatus(silent_for=20))
     assert causes(running(), presence) == {"b2": "silent"}
     assert causes(running(), presence, starting={"b2"}) == {}
     assert causes(running(), presence, starting={"b2"}, unstartable={"b2"}) == {"b2": "silent"}
@@ -76,9 +76,9 @@ def test_a_fenced_node_or_a_lost_script_breaks_the_attempt():
 
 
 def test_the_batch_host_and_a_second_node_are_never_shed():
-    assert release_nodes.surplus(after("silent", "b1", "b2"), SECOND, ()).sheddable == ("b2",)
+    assert release_nodes.surplus(after("silent", "b1", "b2"), SECOND, (), False).sheddable == ("b2",)
     moved = after("silent", "a1", "a2", "a3")
-    assert set(FIRST.nodes) - set(release_nodes.surplus(moved, FIRST, ()).sheddable) == {"a1", "a4"}
+    assert set(FIRST.nodes) - set(release_nodes.surplus(moved, FIRST, (), False).sheddable) == {"a1", "a4"}
 
 
 @pytest.mark.parametrize(
@@ -92,8 +92,12 @@ def test_the_batch_host_and_a_second_node_are_never_shed():
 )
 def test_a_moved_slices_component_goes_whole_only_where_that_is_safe(site, kept):
     state = replace(after("silent", "b1", "b2", "b3"), site=site)
-    assert set(SECOND.nodes) - set(release_nodes.surplus(state, SECOND, ()).sheddable) == kept
-    assert "b4" not in release_nodes.surplus(state, SECOND, {"b4"}).sheddable
+    assert (
+        set(SECOND.nodes)
+        - set(release_nodes.surplus(state, SECOND, (), can_cancel_component(site)).sheddable)
+        == kept
+    )
+    assert "b4" not in release_nodes.surplus(state, SECOND, {"b4"}, can_cancel_component(site)).sheddable
 
 
 def test_a_live_batch_host_is_never_reported_as_released():
@@ -104,19 +108,25 @@ def test_a_live_batch_host_is_never_reported_as_released():
 
 def test_a_follower_avoids_recent_failures_and_ends_with_the_run():
     spec = replace(SPEC, slice_options=("--exclude=x[1-2]", "--qos=high"), signal="USR1@90")
-    state = replace(decisions.settle(after("silent", "b1"), (), 0), end_time=9000)
+    state = replace(ladder.settle(after("silent", "b1"), (), 0), end_time=9000)
 
     def options(now):
-        return set(moves.follower_options(spec, state, RunFolder("/runs/7"), now))
+        return set(moves.follower_options(spec, state, SECOND._replace(account="physics"), now))
 
-    assert options(1500) > {"--exclude=a1,b1,x[1-2]", "--qos=high", "--time=125", "--signal=USR1@90"}
+    assert options(1500) > {
+        "--account=physics",
+        "--exclude=a1,b1,x[1-2]",
+        "--qos=high",
+        "--time=125",
+        "--signal=USR1@90",
+    }
     assert "--exclude=a1,x[1-2]" in options(5000)
 
 
 def test_a_batch_signal_is_sent_once_in_place_of_a_dead_batch_host():
     spec = replace(SPEC, signal="B:USR1@90")
-    state = replace(decisions.settle(after("silent", "a1"), (), 0), end_time=1000)
+    state = replace(ladder.settle(after("silent", "a1"), (), 0), end_time=1000)
     presence = agents(state, a2=agent("a2", script=1))
-    assert relay.with_signals(spec, state, presence, 900).signals == ()
-    warned = relay.with_signals(spec, state, presence, 911)
-    assert warned.signals == relay.with_signals(spec, warned, presence, 912).signals == (10,)
+    assert batch_signals.with_signals(spec, state, presence, 900).signals == ()
+    warned = batch_signals.with_signals(spec, state, presence, 911)
+    assert warned.signals == batch_signals.with_signals(spec, warned, presence, 912).signals == (10,)

@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
+from slurm_nvl.model.faults import Fault
 from slurm_nvl.model.run_state import RunState, Slice
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.slices import SlicePlan
-from slurm_nvl.policy.recovery import decisions
-from slurm_nvl.policy.recovery.decisions import Circumstances
-from slurm_nvl.policy.recovery.faults import Fault
-from slurm_nvl.policy.recovery.ladder import Rung
+from slurm_nvl.policy.placement import place
+from slurm_nvl.policy.recovery import ladder
+from slurm_nvl.policy.recovery.ladder import Context, Rung
 from tests.unit.run.states import FIRST, RACK_OF, SPEC, running, starting
 
 HOT = replace(SPEC, recovery="hot")
@@ -18,23 +18,23 @@ NO_MOVES = replace(SPEC, settings=RunSettings(move_wait_seconds=0))
 
 def recover(state, *nodes, spec=SPEC, rack_wide=False, **facts):
     faults = [Fault(node, "verdict", "is faulty", rack_wide) for node in nodes]
-    return decisions.recover(spec, state, faults, Circumstances(now=100.0, **facts))
+    return ladder.recover(spec, state, faults, Context(now=100.0, **facts))
 
 
 def test_nodes_that_the_user_named_are_active_before_others():
-    part = decisions.place(replace(SPEC, required_nodes="a5"), FIRST, RACK_OF)
+    part = place(replace(SPEC, required_nodes="a5"), FIRST, RACK_OF)
     assert (part.active, part.spares) == (("a1", "a2", "a5"), ("a3", "a4"))
 
 
 def test_a_restart_takes_a_spare_and_puts_the_slice_in_slurms_order():
     decision = recover(running(), "b1")
-    state = decisions.settle(decision.state, (), 0)
-    assert [news.kind for news in decision.news] == ["fault", "swap"]
+    state = ladder.settle(decision.state, (), 0)
+    assert [event.kind for event in decision.events] == ["fault", "swap"]
     assert (state.attempt, state.recoveries, state.members) == (1, 1, ("a1", "a2", "a3", "b2", "b3", "b4"))
 
 
 def test_a_hot_swap_keeps_every_position():
-    state = decisions.settle(recover(running(HOT), "b1", spec=HOT).state, (), 0)
+    state = ladder.settle(recover(running(HOT), "b1", spec=HOT).state, (), 0)
     assert (state.attempt, state.members) == (0, ("a1", "a2", "a3", "b4", "b2", "b3"))
     assert state.successors == {"b1": 3}
 
@@ -63,7 +63,7 @@ def test_a_spare_that_is_overdue_is_taken_last():
 def test_a_rack_wide_fault_burns_no_spares():
     decision = recover(running(), "b1", rack_wide=True)
     assert decision.state.slices[1].moving_since == 100.0
-    assert [news.kind for news in decision.news] == ["fault"]
+    assert [event.kind for event in decision.events] == ["fault"]
 
 
 @pytest.mark.parametrize(
@@ -84,20 +84,20 @@ def test_the_last_rungs_say_why(spec, facts, rung, words):
 @pytest.mark.parametrize("phase", ["running", "starting"])
 def test_the_restart_count_rises_by_one_across_a_requeue(phase):
     earlier = running(attempt=4, recoveries=3)
-    earlier = earlier if phase == "running" else replace(decisions.stop_script(earlier), phase="requeued")
-    state = decisions.first_state(SPEC, replace(FIRST, restarts=1), earlier.slices, earlier)
+    earlier = earlier if phase == "running" else replace(ladder.stop_script(earlier), phase="requeued")
+    state = ladder.first_state(SPEC, FIRST._replace(restarts=1), earlier.slices, earlier)
     assert (state.attempt, state.recoveries) == (5, 3)
 
 
 def test_steps_linger_only_while_slurm_holds_a_crashed_node():
-    state = decisions.recover(SPEC, running(), [Fault("b1", "silent", "")], Circumstances(0)).state
-    assert decisions.settle(state, {"b1"}, 0).lingering
-    assert not decisions.settle(state, set(), 0).lingering
+    state = ladder.recover(SPEC, running(), [Fault("b1", "silent", "")], Context(0)).state
+    assert ladder.settle(state, {"b1"}, 0).lingering
+    assert not ladder.settle(state, set(), 0).lingering
 
 
 def test_a_repaired_node_can_come_back_in_a_follower():
     state = recover(running(), "b1", "b2", "b3").state
-    state = decisions.move_in(state, 1, Slice("b", 9, None, ("b1", "b4", "b5")))
+    state = ladder.move_in(state, 1, Slice("b", 9, None, ("b1", "b4", "b5")))
     assert (set(state.failed), state.moving) == ({"b2", "b3"}, False)
 
 
@@ -108,7 +108,7 @@ def test_no_sequence_of_faults_leaves_a_failed_node_in_service_or_splits_a_slice
         while not state.moving:
             state = recover(state, *dice.sample(state.in_service, dice.randint(1, 2)), spec=spec).state
             if not state.moving and not state.settled and dice.random() < 0.7:
-                state = decisions.settle(state, (), 0)
+                state = ladder.settle(state, (), 0)
             assert not state.failed.keys() & set(state.in_service)
             assert len(set(state.in_service)) == len(state.in_service)
             for part in state.slices:

@@ -1,22 +1,21 @@
 """The run's folder, its wire, and what programs read of it."""
 
 import json
-import socket
+import os
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from slurm_nvl import membership, notify
+from slurm_nvl import event_log, membership, notify
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.events import Event
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.runspec import RunSettings, RunSpec
-from slurm_nvl.run.folder import Claim, Context, RunFolder
+from slurm_nvl.run.folder import BatchStep, Claim, RunFolder
 from slurm_nvl.run.processes import Process, doomed
-from slurm_nvl.run.supervisor.server import Hub
-from slurm_nvl.run.supervisor.state_store import membership_of
-from slurm_nvl.run.supervisor.watchdog import Watchdog
-from slurm_nvl.run.wire import ask
+from slurm_nvl.run.supervisor.state_store import StateStore, membership_of
 from tests.unit.run.states import SPEC, running
 
 
@@ -25,18 +24,49 @@ def folder(tmp_path):
     return RunFolder(str(tmp_path))
 
 
+def event(kind, message, **details):
+    return Event(1000.0, 7, kind, message, details)
+
+
 @pytest.fixture
-def context(tmp_path):
-    return Context(7, 0, "a1", "key", {}, "/", 0o022, str(tmp_path / "out"), str(tmp_path / "out"))
+def store(folder, tmp_path):
+    return StateStore(folder, str(tmp_path / "out"), (), None)
 
 
-def test_a_torn_line_costs_no_other_event(folder, context, tmp_path):
-    folder.record(context, "start", "one")
+def test_a_torn_line_costs_no_other_event(folder, store, tmp_path):
+    store.save(running(), [event("start", "one")])
     with open(tmp_path / "events.jsonl", "a") as log:
         log.write('{"version": 1, "ti')
-    folder.record(context, "fault", "two\nlines", node="a1")
-    assert [(e.message, e.details) for e in folder.events()] == [("one", {}), ("two lines", {"node": "a1"})]
+    store.save(running(), [event("fault", "two\nlines", node="a1")])
+    store.save(running(), [])
+    assert folder.history()[1] == [event("start", "one"), event("fault", "two lines", node="a1")]
     assert len((tmp_path / "out").read_text().splitlines()) == 2
+
+
+def test_a_state_is_never_read_without_the_events_that_led_to_it(folder, store, tmp_path):
+    store.save(running(), [event("start", "one")])
+    logged = (tmp_path / "events.jsonl").read_text()
+    store.save(running(phase="requeued"), [event("requeue", "two")])
+    (tmp_path / "events.jsonl").write_text(logged)  # as it is for a moment, or for good if the writer dies
+
+    state, events = folder.history()
+    assert (state.phase, [each.kind for each in events]) == ("requeued", ["start", "requeue"])
+
+    for _ in range(2):  # the next supervisor logs what is missing, and the one after it nothing
+        StateStore(folder, os.devnull, (), state)
+    assert event_log.read(str(tmp_path / "events.jsonl")) == events
+
+
+def test_events_are_never_read_ahead_of_their_state(store, tmp_path):
+    class Overtaken(RunFolder):
+        def _logged(self):
+            if self.state().phase == "running":
+                store.save(running(phase="requeued"), [event("requeue", "two")])
+            return super()._logged()
+
+    store.save(running(), [event("start", "one")])
+    state, events = Overtaken(str(tmp_path)).history()
+    assert (state.phase, [each.kind for each in events]) == ("requeued", ["start", "requeue"])
 
 
 def test_only_one_claim_wins_an_epoch(folder):
@@ -54,19 +84,6 @@ def test_a_spec_survives_being_stored():
     assert RunSpec.from_json(spec.to_json()) == spec
 
 
-def test_the_hub_answers_only_those_who_know_the_key():
-    hub = Hub("key", patience=7)
-    hub.start()
-    address = ("127.0.0.1", hub.port)
-    with pytest.raises(ConnectionError):
-        ask(address, "guess", {"swap": "a1"}, 5)
-    with socket.create_connection(address, 5) as stranger:
-        stranger.sendall(b'nonce\n{"request": {"swap": "a1"}}\n')
-        assert len(stranger.makefile("rb").readlines()) == 1  # its nonce, and then the end
-    assert ask(address, "key", {"ping": True}, 5) == {}
-    assert hub.take_requests() == []
-
-
 def test_only_this_runs_old_attempts_are_doomed():
     def marked(pid, mark, parent=1):
         return Process(pid, parent, {"NVL_ATTEMPT": mark} if mark else {})
@@ -81,17 +98,32 @@ def test_only_this_runs_old_attempts_are_doomed():
     assert doomed({process.pid: process for process in table}, 99, "t", spare_attempt=1) == {10, 11}
 
 
-def test_output_is_progress_only_until_the_progress_file_is_used(folder, context, tmp_path):
-    watchdog = Watchdog(folder, context, 10)
+def test_output_is_progress_only_until_the_progress_file_is_used(folder, tmp_path):
+    step = BatchStep(7, 0, "a1", "key", {}, "/", 0o022, str(tmp_path / "out"), str(tmp_path / "out"))
 
-    def stalled_at(now):
-        with open(context.stdout, "a") as output:
+    def output_is_progress():
+        before = folder.signs_of_progress(step)
+        with open(step.stdout, "a") as output:
             output.write("still here\n")
-        return watchdog.has_stalled(1, now)
+        return folder.signs_of_progress(step) != before
 
-    assert not any(stalled_at(now) for now in (1, 20))
+    assert output_is_progress()
     (tmp_path / "progress").touch()
-    assert [stalled_at(now) for now in (21, 30, 32)] == [False, False, True]
+    assert not output_is_progress()
+
+
+@pytest.mark.parametrize(("nodes", "most_looks"), [(32, 100), (2304, 30)])
+def test_a_task_that_waits_for_a_change_looks_ever_less_often(tmp_path, monkeypatch, nodes, most_looks):
+    seen = membership.Membership(7, 1, 0, ("n",) * nodes, ("r",) * nodes)
+    (tmp_path / "membership.json").write_text(json.dumps(seen.to_dict()))
+    pauses = []
+    monkeypatch.setattr(
+        membership, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses))
+    )
+    with pytest.raises(TimeoutError):
+        membership.wait_for_change(seen, 45, str(tmp_path / "membership.json"))
+    assert pauses[0] <= 0.1
+    assert len(pauses) <= most_looks
 
 
 def test_membership_is_read_from_the_file_that_the_variable_names(tmp_path, monkeypatch):

@@ -1,0 +1,70 @@
+"""A simulated run's recovery, decided by the functions that a real supervisor calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from slurm_nvl.capacity.sim.policies import Rules
+from slurm_nvl.model.faults import Fault
+from slurm_nvl.model.jobs import Job
+from slurm_nvl.model.run_state import Slice
+from slurm_nvl.model.runspec import RunSettings, RunSpec
+from slurm_nvl.model.slices import SlicePlan
+from slurm_nvl.policy.placement import place
+from slurm_nvl.policy.recovery import ladder
+from slurm_nvl.policy.recovery.release_nodes import surplus
+
+_JOB = 1
+
+
+class Supervision:
+    """From a start of the job until it leaves its nodes, which are numbers. Slurm is 26.05."""
+
+    def __init__(
+        self, plan: SlicePlan, rules: Rules, components: Sequence[Sequence[int]], recoveries: int
+    ) -> None:
+        self._rack_size = rules.rack_size
+        self._spec = RunSpec(
+            plan,
+            script=b"",
+            token="",
+            recovery="hot" if rules.hot else "restart",
+            max_recoveries=rules.max_recoveries,
+            anchored=rules.anchored,
+            settings=RunSettings(move_wait_seconds=rules.move_wait_seconds),
+        )
+        self._jobs: dict[int, Job] = {}
+        slices = [self._place(nodes, group) for group, nodes in enumerate(components, rules.anchored)]
+        state = ladder.first_state(self._spec, Job(_JOB, "RUNNING"), slices, None)
+        self.state = ladder.settle(replace(state, recoveries=recoveries), (), 0)
+
+    def recover(self, failed: Iterable[int], now: float) -> ladder.Decision:
+        faults = [Fault(str(node), "silent", "has failed") for node in failed]
+        return self._take(ladder.recover(self._spec, self.state, faults, ladder.Context(now)))
+
+    def give_up(self) -> ladder.Decision:
+        return self._take(ladder.give_up(self._spec, self.state, "no rack came free"))
+
+    def move_in(self, index: int, nodes: Sequence[int]) -> None:
+        self._take(ladder.Decision(ladder.move_in(self.state, index, self._place(nodes, None))))
+
+    def given_back(self, left: Slice) -> set[int]:
+        """The nodes that Slurm takes back from the component that a slice has left."""
+        return set(
+            map(int, surplus(self.state, self._jobs[left.job], (), can_cancel_component=False).sheddable)
+        )
+
+    def _take(self, decision: ladder.Decision) -> ladder.Decision:
+        self.state = decision.state
+        if not (decision.give_up or self.state.moving or self.state.settled):
+            self.state = ladder.settle(self.state, (), 0)
+        return decision
+
+    def _place(self, nodes: Sequence[int], het_group: int | None) -> Slice:
+        names = tuple(map(str, nodes))
+        job = Job(max(self._jobs, default=_JOB + self._spec.anchored - 1) + 1, "RUNNING", nodes=names)
+        if het_group is not None:
+            job = job._replace(het_leader=_JOB, het_offset=het_group)
+        self._jobs[job.id] = job._replace(batch_host=names[0])
+        return place(self._spec, job, {names[0]: str(nodes[0] // self._rack_size)})

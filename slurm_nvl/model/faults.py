@@ -1,0 +1,16 @@
+"""Why a node must leave a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Cause = Literal["silent", "verdict", "drain", "down", "manual"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    node: str
+    cause: Cause
+    symptom: str  # follows the node's name in a sentence
+    rack_wide: bool = False  # the rack's spares share it

@@ -1,0 +1,24 @@
+"""Which of the nodes that Slurm has given a slice are active, and which are its spares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job
+from slurm_nvl.model.run_state import Slice
+from slurm_nvl.model.runspec import RunSpec
+
+
+def place(spec: RunSpec, component: Job, rack_of: Mapping[str, str]) -> Slice:
+    """A component's nodes as a slice. The first ones are active, so that the batch host is rank 0's."""
+    required = set(hostlist.expand(spec.required_nodes))
+    nodes = sorted(component.nodes, key=lambda node: (node not in required, hostlist.natural_key(node)))
+    size = spec.plan.size
+    rack = rack_of.get(nodes[0], "?")
+    return Slice(rack, component.id, component.het_group, in_rank_order(nodes[:size]), tuple(nodes[size:]))
+
+
+def in_rank_order(nodes: Iterable[str]) -> tuple[str, ...]:
+    """Slurm numbers a step's tasks in the order of the nodes' names."""
+    return tuple(sorted(nodes, key=hostlist.natural_key))

@@ -1,0 +1,154 @@
+"""The ways in which a run leaves its allocation, each as a row of stages.
+
+nvl requeues it:         release, requeue, leave
+it ends:                 release (if it has failed), dismiss, complete (unless the batch step has), leave
+Slurm ends or requeues:  follow, grace
+"""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import replace
+
+from slurm_nvl.model.run_state import FAILED, shell_code
+from slurm_nvl.policy.recovery import ladder, release_nodes
+from slurm_nvl.policy.recovery.actions import Complete, EndOtherJobs, Exit, ReleaseNodes, Requeue
+from slurm_nvl.policy.recovery.ladder import Decision, Rung
+from slurm_nvl.policy.recovery.turn import Turn
+
+_TERMINATED = int(signal.SIGTERM)
+_BATCH_STEP_SECONDS = 5.0  # to hear that the run is over, and exit
+
+
+def carry_out(turn: Turn, decision: Decision) -> None:
+    """Take on what the ladder has decided, which may be the end."""
+    state = turn.state
+    state.launches = state.launches.welcome(set(decision.state.in_service) - set(turn.run.in_service))
+    state.run = decision.state
+    turn.events += decision.events
+    if decision.give_up is Rung.REQUEUE:
+        turn.record("requeue", f"{decision.reason}; the job goes back to the queue", reason=decision.reason)
+        state.run = replace(ladder.stop_script(turn.run), phase="requeued")
+    elif decision.give_up:
+        finish(turn, FAILED, decision.reason)
+    if decision.give_up:
+        state.end_stage = "release"  # Slurm waits for a dead node that a job still holds
+
+
+def finish(turn: Turn, wait_status: int, reason: str = "") -> None:
+    """End the job with the script's status, or for a reason of nvl's."""
+    code = shell_code(wait_status)
+    message = f"{reason}; the job fails" if reason else f"the script ended with exit code {code}"
+    turn.record("end", message, exit_code=code)
+    turn.state.run = replace(turn.run, phase="ended", wait_status=wait_status)
+    turn.state.end_stage = ""
+
+
+def follow_slurm(turn: Turn) -> None:
+    """Slurm has ended or requeued the job."""
+    leader = turn.state.view.jobs.get(turn.run.job)
+    if leader and (leader.restarts > turn.run.requeue_count or leader.state == "PENDING"):
+        turn.record("requeue", "Slurm has requeued the job", reason="asked of Slurm")
+    else:
+        turn.record("end", "Slurm has ended the job", exit_code=shell_code(_TERMINATED))
+    turn.state.end_stage = "follow"
+
+
+def advance(turn: Turn) -> None:
+    """Go through the stages as far as they can go now."""
+    turn.state.successor = ""
+    stage = None
+    while stage != turn.state.end_stage:
+        stage = turn.state.end_stage
+        _STAGES[stage](turn)
+
+
+def _begin(turn: Turn) -> None:
+    state = turn.state
+    # A component that waits alone would outlast the batch step, so someone must stay to cancel it.
+    is_whole = not any(job.waits_alone for job in state.view.jobs.values())
+    if turn.run.phase == "requeued":
+        state.end_stage = "requeue"
+    elif is_whole and turn.agents[turn.run.batch_host].is_in_touch(turn.patience):
+        state.dismissed_with = _wait_status(turn)
+        state.end_stage, state.end_deadline = "dismiss", turn.now.running + _BATCH_STEP_SECONDS
+    else:
+        state.end_stage = "complete"
+
+
+def _release(turn: Turn) -> None:
+    if turn.answer_to(ReleaseNodes) or not turn.run.failed:
+        turn.state.end_stage = ""
+    elif turn.confirmed():
+        turn.ask(release_nodes.request(turn, busy={turn.state.node}))
+
+
+def _requeue(turn: Turn) -> None:
+    if not (answered := turn.answer_to(Requeue)):
+        turn.ask(Requeue(turn.spec.settings.requeue_delay_seconds, "silent" in turn.run.failed.values()))
+    elif refusal := answered[1].error:
+        finish(turn, FAILED, f"Slurm refuses the requeue ({refusal})")
+    else:
+        turn.state.dismissed_with, turn.state.end_stage = _TERMINATED, "leave"
+
+
+def _dismiss(turn: Turn) -> None:
+    """The batch step exits with the run's status. Only Slurm can tell that from a crash of its node."""
+    run, view = turn.run, turn.state.view
+    if view.reachable and not run.is_alive(view.jobs):
+        turn.state.end_stage = "leave"
+    elif turn.now.running > turn.state.end_deadline or (view.reachable and run.batch_host not in view.held):
+        turn.state.end_stage = "complete"
+    elif turn.confirmed():
+        turn.pause_requests()
+
+
+def _complete(turn: Turn) -> None:
+    if not (answered := turn.answer_to(Complete)):
+        turn.ask(Complete(_wait_status(turn)))
+        return
+    if complaint := answered[1].value or answered[1].error:
+        turn.record("note", f"cannot set the job's exit code ({complaint}); cancelling the job")
+    turn.state.dismissed_with, turn.state.end_stage = _wait_status(turn), "leave"
+
+
+def _follow(turn: Turn) -> None:
+    if turn.answer_to(EndOtherJobs):
+        turn.state.end_stage = "grace"
+    else:
+        turn.ask(EndOtherJobs())
+
+
+def _grace(turn: Turn) -> None:
+    """The script keeps the grace time that Slurm gives it, and Slurm's SIGKILL bounds the wait."""
+    head = turn.agents[turn.run.members[0]] if turn.run.phase == "running" else None
+    wait_status = (
+        head.report.wait_status if head and head.report and head.is_in_touch(turn.patience) else _TERMINATED
+    )
+    if wait_status is not None:
+        turn.state.run = replace(turn.run, phase="ended", wait_status=wait_status)
+        turn.state.dismissed_with = wait_status
+        turn.actions.append(Exit())
+
+
+def _leave(turn: Turn) -> None:
+    if turn.answer_to(EndOtherJobs):
+        turn.actions.append(Exit())
+    else:
+        turn.ask(EndOtherJobs())
+
+
+def _wait_status(turn: Turn) -> int:
+    return FAILED if turn.run.wait_status is None else turn.run.wait_status
+
+
+_STAGES = {
+    "": _begin,
+    "release": _release,
+    "requeue": _requeue,
+    "dismiss": _dismiss,
+    "complete": _complete,
+    "follow": _follow,
+    "grace": _grace,
+    "leave": _leave,
+}

@@ -1,0 +1,112 @@
+"""Moving a slice to another rack. A job cannot grow, so a follower job holds the new nodes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job
+from slurm_nvl.model.racks import rack_of_node
+from slurm_nvl.model.run_state import RunState
+from slurm_nvl.model.runspec import RunSpec
+from slurm_nvl.model.signals import parse_signal
+from slurm_nvl.model.tag import JobTag
+from slurm_nvl.policy.placement import place
+from slurm_nvl.policy.recovery import ladder
+from slurm_nvl.policy.recovery.actions import AdoptFollower, SubmitFollower
+from slurm_nvl.policy.recovery.ending import carry_out
+from slurm_nvl.policy.recovery.ladder import Decision
+from slurm_nvl.policy.recovery.turn import Turn
+
+_DEADLINE_SLACK_SECONDS = 120  # a time limit is whole minutes
+
+
+def follower_options(spec: RunSpec, state: RunState, last_component: Job, now: float) -> list[str]:
+    plan = spec.plan
+    tag = JobTag(1, plan.size, plan.spares, plan.min_spares, supervised=True, follows=state.job)
+    own = [word for word in spec.slice_options if not word.startswith("--exclude=")]
+    barred = [word.partition("=")[2] for word in spec.slice_options if word.startswith("--exclude=")]
+    since = now - spec.settings.shun_seconds
+    shunned = [
+        node for node, cause in state.failed.items() if cause == "manual" or state.failed_at[node] > since
+    ]
+    # An agent on one of these could be taken for the one that was there before.
+    shunned += [state.batch_host, *(node for node in state.members if node in state.failed)]
+    options = [
+        *own,
+        f"--nodes={','.join(map(str, plan.component_sizes))}",
+        f"--exclude={hostlist.compress_sorted([*hostlist.expand(','.join(barred)), *shunned])}",
+        f"--job-name=nvl-follower-{state.job}",
+        f"--comment={tag.attach('')}",
+        *("--open-mode=append", "--no-requeue", "--export=ALL", "--chdir=/"),
+    ]
+    if state.end_time:
+        # The deadline removes a follower that still waits after its run's supervisor was killed.
+        latest = state.end_time + spec.settings.move_wait_seconds + _DEADLINE_SLACK_SECONDS
+        options += [
+            f"--time={max(1, -int((now - state.end_time) // 60))}",
+            f"--deadline=now+{latest - now:.0f}",
+        ]
+    if (warning := parse_signal(spec.signal)) and not warning.batch_only:
+        options.append(f"--signal={spec.signal}")
+    # The account and QOS that the job really has, which may be defaults or an admin's change.
+    owner = {"account": last_component.account, "qos": last_component.qos}
+    return options + [f"--{option}={value}" for option, value in owner.items() if value]
+
+
+def take_answers(turn: Turn) -> None:
+    """Also when the run is ending: a follower that nobody knew of would not be cancelled."""
+    if answered := turn.answer_to(SubmitFollower):
+        request, answer = answered
+        if not answer.error:
+            _note_follower(turn, request.slice, answer.value)
+    elif answered := turn.answer_to(AdoptFollower):
+        request, answer = answered
+        if not answer.error and not turn.run.over:
+            _move_in(turn, request.slice, request.follower, rack_of_node(answer.value))
+    else:
+        return
+    if answer.error and not turn.run.over:
+        _give_up(turn, f"slice {request.slice} cannot move ({answer.error})")
+
+
+def advance(turn: Turn) -> bool:
+    """Take the next step for a slice that has no rack, and say whether there was one to take."""
+    spec, run, jobs = turn.spec, turn.run, turn.state.view.jobs
+    for index, part in enumerate(run.slices):
+        if not part.moving_since:
+            continue
+        follower = jobs.get(part.job)
+        if not part.job:
+            last = max((job for job in jobs.values() if job.whole_id == run.job), key=lambda job: job.id)
+            turn.ask(SubmitFollower(index, tuple(follower_options(spec, run, last, turn.now.wall))))
+        elif follower and follower.state == "RUNNING":
+            turn.ask(AdoptFollower(index, follower, run.end_time if follower.end_time > run.end_time else 0))
+        elif part.job in turn.state.view.ended:
+            _give_up(turn, f"follower job {part.job} ended before it could be used")
+        elif turn.now.wall - part.moving_since > spec.settings.move_wait_seconds:
+            _give_up(turn, f"no rack came free for slice {index} in {spec.settings.move_wait_seconds:g} s")
+        else:
+            continue
+        return True
+    return False
+
+
+def _note_follower(turn: Turn, index: int, follower: int) -> None:
+    run = turn.state.run = replace(turn.run, followers=(*turn.run.followers, follower))
+    if not run.over:
+        part = run.slices[index]
+        turn.state.run = ladder.with_slice(run, index, replace(part, job=follower))
+        message = f"slice {index} leaves rack {part.rack}; follower job {follower} waits for another"
+        turn.record("move", message, slice=index, rack=part.rack, follower=follower)
+
+
+def _move_in(turn: Turn, index: int, follower: Job, rack_of: dict[str, str]) -> None:
+    part = place(turn.spec, follower, rack_of)
+    carry_out(turn, Decision(ladder.move_in(turn.run, index, part)))
+    message = f"slice {index} is now in rack {part.rack}, on {hostlist.compress(part.active)}"
+    turn.record("moved", message, slice=index, follower=follower.id, **part.summary())
+
+
+def _give_up(turn: Turn, reason: str) -> None:
+    carry_out(turn, ladder.give_up(turn.spec, turn.run, reason))

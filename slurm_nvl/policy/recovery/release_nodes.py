@@ -1,0 +1,124 @@
+"""Giving back what a run no longer needs, and telling the admin's side about failed nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import replace
+from typing import NamedTuple
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.jobs import Job
+from slurm_nvl.model.run_state import RunState
+from slurm_nvl.model.tag import JobTag, split_comment
+from slurm_nvl.policy.recovery.actions import ComponentRelease, ReleaseNodes
+from slurm_nvl.policy.recovery.turn import Turn
+
+# When any node of a het job goes DOWN, Slurm requeues each component that has only one.
+FEWEST_NODES = 2
+_DELAY_SECONDS = 1.0  # the script's first step gets slurmctld to itself
+
+
+class Surplus(NamedTuple):
+    """What one component holds beyond the run's needs."""
+
+    nodes: tuple[str, ...]
+    sheddable: tuple[str, ...]  # all of its nodes, if the component can go as a whole
+
+
+def surplus(state: RunState, component: Job, busy: Container[str], can_cancel_component: bool) -> Surplus:
+    """`busy` are out of service but cannot go yet: they have ranks to give up, or the supervisor."""
+    needed = {node for part in state.slices if part.job == component.id for node in part.nodes}
+    needed -= state.failed.keys()
+    nodes = tuple(node for node in component.nodes if node not in needed and node not in busy)
+    # Cancelling the first component would cancel them all.
+    can_go = component.id != state.job and (component.het_group is None or can_cancel_component)
+    if can_go and len(nodes) == len(component.nodes):
+        return Surplus(nodes, nodes)
+    # The batch host must stay; where others must, let it be healthy ones, which keep the job alive.
+    others = sorted((node for node in nodes if node != component.batch_host), key=state.failed.__contains__)
+    fewest = FEWEST_NODES if needed or component.id == state.job else 1
+    short = max(0, fewest - (len(component.nodes) - len(others)))
+    return Surplus(nodes, tuple(others[short:]))
+
+
+def reported(tag: JobTag, state: RunState, component: Job, busy: Container[str]) -> JobTag:
+    """The tag, with the component's failed nodes."""
+    failed = {node: state.failed[node] for node in component.nodes if node in state.failed}
+    silent = [node for node, cause in failed.items() if cause == "silent"]
+    released = [n for n in failed if n not in silent and n not in busy and n != component.batch_host]
+    return replace(tag, silent=_joined(tag.silent, silent), released=_joined(tag.released, released))
+
+
+def request(turn: Turn, busy: Container[str]) -> ReleaseNodes:
+    state, run = turn.state, turn.run
+    awaited = {part.job for part in run.slices if part.moving_since}
+    releases = []
+    for component in state.view.jobs.values():
+        is_anchor = turn.spec.anchored and component.id == run.job
+        if component.waits_alone:
+            releases.append(ComponentRelease(component))
+        elif component.alive and component.id not in awaited and not is_anchor:
+            tag = split_comment(component.comment)[1]
+            new = tag and reported(tag, run, component, busy)
+            comment = new.attach(component.comment) if new and new != tag else None
+            extra = surplus(run, component, busy, state.can_cancel_component)
+            nodes = extra.sheddable if component.het_group != 0 or state.can_shrink_first_component else ()
+            if comment or extra.nodes:
+                releases.append(
+                    ComponentRelease(
+                        component, comment, nodes, tuple(n for n in extra.nodes if n not in nodes)
+                    )
+                )
+    return ReleaseNodes(tuple(releases))
+
+
+def review(turn: Turn) -> None:
+    """Release nodes once for each new situation."""
+    state, run = turn.state, turn.run
+    if (
+        not run.failed
+        or turn.now.running - state.settled_at <= _DELAY_SECONDS
+        or not (run.settled or run.moving)
+    ):
+        return
+    busy = _busy(turn)
+    waiting = [job.id for job in state.view.jobs.values() if job.waits_alone]
+    situation = (run.failed, run.in_service, busy, waiting)
+    if situation != state.released and turn.confirmed() and state.asking is None:
+        state.released = situation
+        turn.ask(request(turn, busy))
+
+
+def take_answer(turn: Turn) -> None:
+    if not (answered := turn.answer_to(ReleaseNodes)) or turn.run.over:
+        return
+    state, releases, results = turn.state, answered[0].releases, answered[1].value
+    if len(results) < len(releases):
+        state.released = None
+    for release, result in zip(releases, results, strict=False):
+        if result.comment_error:
+            turn.record("note", f"cannot report failed nodes in the job's comment: {result.comment_error}")
+        if release.nodes and not result.error:
+            turn.record(
+                "release", f"released {hostlist.compress_sorted(release.nodes)}", nodes=list(release.nodes)
+            )
+        if held := {*release.held, *(release.nodes if result.error else ())} - state.said_held:
+            state.said_held |= held
+            excuse = result.error or "Slurm does not let its owner give it back"
+            turn.record("note", f"the job still holds {hostlist.compress_sorted(held)}: {excuse}")
+
+
+def _busy(turn: Turn) -> frozenset[str]:
+    run = turn.run
+
+    def has_ranks(node: str) -> bool:
+        report = turn.agents[node].report
+        idle = report is not None and report.retired and report.clear_for == run.attempt
+        return not idle and run.failed.get(node) != "silent" and turn.agents[node].connected
+
+    leaving = () if run.settled else set(run.members) - set(run.in_service)
+    return frozenset({turn.state.node, *filter(has_ranks, leaving)})
+
+
+def _joined(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
+    return tuple(sorted({*old, *new}, key=hostlist.natural_key))

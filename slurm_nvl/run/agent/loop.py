@@ -1,0 +1,153 @@
+"""The agent: one on every node of a run.
+
+It sends heartbeats and the node's health, clears away old attempts, runs the script when its node
+is rank 0's, and starts a supervisor when there is none. Its tasks live on a lease: cut off from
+the supervisor, it kills them before they can be started elsewhere.
+"""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import replace
+from typing import Any
+
+from slurm_nvl.health.verdict_file import ReportedFault
+from slurm_nvl.model.run_messages import AgentReport, Orders
+from slurm_nvl.run.agent.client import Client
+from slurm_nvl.run.agent.election import Election
+from slurm_nvl.run.agent.host import AgentHost
+from slurm_nvl.run.agent.script import ScriptProcess
+from slurm_nvl.run.background import Task
+
+TICK_SECONDS = 0.2
+_BUSY_TICK_SECONDS = 0.02
+_DYING_SECONDS = 60.0  # a killed process can take long to give back its GPU memory
+_REFENCE_SECONDS = 0.5  # slurmd may still launch tasks here
+_STRAGGLER_SWEEPS = (1.0, 3.0, 10.0)  # for a step that was being launched when its srun was killed
+
+
+class Agent:
+    def __init__(self, host: AgentHost) -> None:
+        self.client = Client(host)
+        self._host = host
+        self._election = Election(host, self.client)
+        self._is_known_follower = False
+        self._report = AgentReport(host.node)
+        self._obeyed: Orders | None = None
+        self._script: ScriptProcess | None = None
+        self._dying_until = 0.0
+        self._next_fence = 0.0
+        self._sweeps: list[float] = []
+        self._checking: tuple[int, Task[ReportedFault | None]] | None = None
+        self._checked: tuple[int, ReportedFault | None] = (0, None)
+
+    def turn(self) -> int | None:
+        """Returns the script's wait status once the agent is to exit."""
+        client, host = self.client, self._host
+        client.receive()
+        orders = client.orders
+        if orders and orders.wait_status is not None:
+            return orders.wait_status
+        if orders and client.expired:
+            self._fence()
+        elif orders:
+            self._obey(orders)
+        self._watch_health(orders.check if orders else 0)
+        self._watch_script()
+        client.send(self._report)
+        wait_status = self._election.review(invited=bool(orders and orders.successor == host.node))
+        if wait_status is not None:
+            host.kill(spare_attempt=None)
+            return wait_status
+        report = self._report
+        if report.retired and not (self._sweeps or self._election.supervising) and self._may_leave():
+            return 0
+        if report.terminated and (client.expired or (report.retired and not host.in_batch_step)):
+            return self._election.final_status(signal.SIGTERM)
+        return None
+
+    def pause(self) -> float:
+        """The longest that the next turn may wait, if nothing happens meanwhile."""
+        if self._dying_until and not self.client.expired:
+            return _BUSY_TICK_SECONDS
+        seconds = min(self.client.next_duty, *self._sweeps[:1], float("inf")) - self.client.clock.now
+        return seconds + 0.001 if seconds > 0 else TICK_SECONDS
+
+    def _may_leave(self) -> bool:
+        """Nothing of the run stays on a node that has left it. But a batch script's end is its job's."""
+        host = self._host
+        if host.is_task or host.in_batch_step or self._is_known_follower:
+            return host.is_task
+        # A supervisor that died between submitting a follower and noting it has left a stray.
+        self._is_known_follower = host.job in host.folder.state().followers
+        return not self._is_known_follower
+
+    def _update(self, **changes: Any) -> None:
+        self._report = replace(self._report, **changes)
+
+    def _fence(self) -> None:
+        now = self.client.clock.now
+        if self._obeyed is None or now < self._next_fence:
+            return
+        self._next_fence = now + _REFENCE_SECONDS
+        if self._host.kill(spare_attempt=None):
+            self._update(fenced=self._obeyed.attempt)
+
+    def _obey(self, orders: Orders) -> None:
+        host, now = self._host, self.client.clock.now
+        before, self._obeyed = self._obeyed, orders
+        if before is None or (before.attempt, before.retired) != (orders.attempt, orders.retired):
+            # A node that joins, or an agent that was started again, may find this attempt under way.
+            if orders.retired or (before and before.attempt != orders.attempt):
+                host.kill(spare_attempt=None)
+            self._update(retired=orders.retired, clear_for=-1)
+            self._dying_until = now + _DYING_SECONDS
+            self._sweeps = [now + delay for delay in _STRAGGLER_SWEEPS]
+        if self._dying_until or (self._sweeps and now >= self._sweeps[0]):
+            self._sweeps = [moment for moment in self._sweeps if moment > now]
+            dying = host.kill(spare_attempt=-1 if orders.retired else orders.attempt)
+            if (not dying or now > self._dying_until) and self._report.clear_for != orders.attempt:
+                self._dying_until = 0.0
+                self._update(clear_for=orders.attempt)
+        if self._report.generation != orders.generation:
+            self._update(generation=orders.generation)
+        if before is None or before is orders or before.attempt != orders.attempt or orders.retired:
+            return
+        if orders.head == host.node and not before.head:
+            self._start_script(orders.attempt)
+        if self._script and self._report.script == orders.attempt:
+            for number in orders.signals[len(before.signals) :]:
+                self._script.pass_on(number)
+        if host.spec.swap_signal and before.head and orders.generation > before.generation:
+            host.signal_survivors(orders.generation)
+
+    def _start_script(self, attempt: int) -> None:
+        if self._script:
+            self._script.close()
+        self._script = self._host.start_script()
+        self._update(script=attempt, wait_status=None)
+
+    def _watch_script(self) -> None:
+        host = self._host
+        running = self._script is not None and self._script.wait_status() is None
+        while host.signals:
+            number = host.signals.pop(0)
+            if number == signal.SIGTERM:
+                self._update(terminated=True)
+            if host.in_batch_step and self._script and running:
+                self._script.pass_on(number)
+            elif host.in_batch_step:
+                self._update(batch_signals=(*self._report.batch_signals, number))
+        if self._script and self._report.wait_status is None and not running:
+            self._update(wait_status=self._script.wait_status())
+
+    def _watch_health(self, check: int) -> None:
+        if self._checking and self._checking[1].done:
+            self._checked, self._checking = (self._checking[0], self._checking[1].result()), None
+        if self._checking is None and check != self._checked[0]:
+            self._checking = (check, self._host.in_background(self._host.fresh_fault))
+        checked, found = self._checked
+        fault = self._host.fault() or found
+        health = (fault.reason[:500], fault.rack_wide, checked) if fault else ("", False, checked)
+        if health != (self._report.fault, self._report.rack_wide, self._report.checked):
+            self._update(fault=health[0], rack_wide=health[1], checked=checked)

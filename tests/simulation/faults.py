@@ -1,0 +1,193 @@
+"""What can happen to a run. Each function takes a site whose run has started."""
+
+import signal
+
+from slurm_nvl.health.verdict_file import ReportedFault
+from tests.simulation.machines import AgentProcess, Rank, User
+from tests.simulation.slurm import JOB
+
+
+def _victim(site):
+    """Rank 0's node and the batch host matter most, so they are chosen more often."""
+    state = site.state
+    special = [*state.members[:1], state.batch_host]
+    return site.world.dice.choice(special if site.world.dice.random() < 0.3 else state.in_service or special)
+
+
+def _break(site, node, why):
+    site.world.say(f"FAULT {why} on {node}")
+    site.broken[node] = why
+    return site.machines[node]
+
+
+def crash(site, node=None):
+    _break(site, node or _victim(site), "crash").power_off()
+
+
+def reboot(site, node=None):
+    machine = _break(site, node or _victim(site), "reboot")
+    machine.power_off()
+
+    def come_back():
+        machine.boot()
+        site.slurm.set_node(machine.name, "down", reason="Node unexpectedly rebooted")
+
+    site.world.soon(2, 20, come_back)
+
+
+def cut(site, node=None):
+    machine = _break(site, node or _victim(site), "cut")
+    machine.is_plugged, machine.lost_at = False, site.world.now
+
+
+def gpu_fault(site, node=None):
+    _break(site, node or _victim(site), "verdict").report(ReportedFault("Xid 79"))
+
+
+def gpu_fault_that_kills_first(site):
+    machine = _break(site, _victim(site), "unreported fault")
+    machine.unreported = ReportedFault("Xid 79")
+    for rank in machine.running(Rank):
+        rank.end()
+    site.world.soon(1, 5, lambda: machine.report(machine.unreported))
+
+
+def drain(site, node=None):
+    node = _break(site, node or _victim(site), "drain").name
+    site.slurm.set_node(node, "allocated", "drain", reason="nvl: Xid 79")
+
+
+def set_down(site):
+    site.slurm.set_node(_break(site, _victim(site), "down").name, "down", reason="by hand")
+
+
+def rack_crash(site):
+    for node in site.racks[site.machines[_victim(site)].rack]:
+        crash(site, node)
+
+
+def fabric_fault(site):
+    for node in site.racks[site.machines[_victim(site)].rack]:
+        _break(site, node, "fabric").report(ReportedFault("fabric", rack_wide=True))
+
+
+def swap_by_hand(site):
+    node = site.world.dice.choice(site.state.active or ("",))
+    supervisor = site.supervisor()
+    if (
+        node
+        and supervisor
+        and supervisor.machine.is_reachable
+        and supervisor.epoch == site.folder.newest_epoch()
+    ):
+        _break(site, node, "slow")
+        user = User(site.login, {"swap": node})
+
+        def unless_refused():
+            if node not in site.state.failed and site.broken.get(node) == "slow" and user.alive:
+                site.world.after(1, unless_refused)
+            elif node not in site.state.failed and site.broken.get(node) == "slow":
+                del site.broken[node]
+
+        unless_refused()
+
+
+def hang(site):
+    site.world.say("FAULT the script hangs")
+    for script in site.scripts:
+        script.is_hung = bool(site.spec.watchdog_seconds)
+
+
+def kill_scripts_agent(site):
+    for node in site.state.members[:1]:
+        _kill_agents(site, node)
+
+
+def requeue_by_hand(site):
+    site.world.say("FAULT scontrol requeue")
+    if site.spec.requeue and site.slurm.jobs[JOB].alive:
+        site.slurm.requeue()
+
+
+def cancel_follower(site):
+    for job in site.state.followers[-1:]:
+        for node in site.slurm.jobs[job].nodes if site.slurm.jobs[job].alive else ():
+            _break(site, node, "taken")
+        site.slurm.end(job, "CANCELLED")
+
+
+def kill_supervisor(site):
+    site.world.say("the supervisor is killed")
+    if supervisor := site.supervisor():
+        supervisor.end()
+
+
+def kill_agent(site):
+    _kill_agents(site, site.world.dice.choice(site.state.in_service[1:] or (site.state.batch_host,)))
+
+
+def _kill_agents(site, node):
+    """Not a batch step's, since that ends its job, as in any job."""
+    for agent in site.machines[node].running(AgentProcess):
+        if agent.is_task:
+            site.world.say(f"the agent on {node} is killed")
+            agent.end()
+
+
+def blip(site):
+    machine = site.machines[_victim(site)]
+    if machine.is_reachable:
+        site.world.say(f"{machine.name} is off the network for a moment")
+        machine.is_plugged = False
+
+        def heal():
+            machine.is_plugged = site.broken.get(machine.name) != "cut"
+
+        site.world.soon(0.1, site.spec.settings.patience_seconds / 4, heal)
+
+
+def slurmctld_restart(site):
+    site.world.say("slurmctld is away")
+    site.slurm.is_up = False
+
+    def come_back():
+        site.slurm.is_up, site.slurm.boot_time = True, int(site.world.time())
+
+    site.world.soon(1, 20, come_back)
+
+
+def slow_slurmctld(site):
+    site.world.say("slurmctld is slow, and loses answers")
+    slurm = site.slurm
+    slurm.latency, slurm.loses_answers = site.world.dice.uniform(0.2, 3), 0.1
+    site.world.soon(5, 20, lambda: vars(slurm).update(latency=0.01, loses_answers=0))
+
+
+def suspend(site):
+    """A follower is a job of its own, which Slurm would not suspend with the run."""
+    parts = site.slurm.parts(JOB)
+    if site.state.followers or any(job.state != "RUNNING" for job in parts):
+        return
+    site.world.say("the job is suspended")
+
+    def switch(old, new):
+        for job in parts:
+            if site.slurm.jobs[job.id].state == old:
+                site.slurm.change(job.id, state=new)
+            for node in job.nodes:
+                site.machines[node].suspended = new == "SUSPENDED"
+
+    switch("RUNNING", "SUSPENDED")
+    site.world.soon(1, 15, switch, "SUSPENDED", "RUNNING")
+
+
+def signal_batch_step(site):
+    for agent in site.machines[site.state.batch_host].running(AgentProcess):
+        agent.catch(signal.SIGUSR1)
+
+
+HARMFUL = (
+    *(crash, reboot, cut, gpu_fault, gpu_fault_that_kills_first, drain, set_down, rack_crash, fabric_fault),
+    *(swap_by_hand, hang, kill_scripts_agent, requeue_by_hand, cancel_follower),
+)
+HARMLESS = (kill_supervisor, kill_agent, blip, slurmctld_restart, slow_slurmctld, suspend, signal_batch_step)

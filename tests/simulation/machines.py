@@ -1,0 +1,322 @@
+"""Nodes and what runs on them: the product's agent and supervisor on fake hosts, a script, and its ranks."""
+
+import contextlib
+import functools
+import json
+import signal
+
+from slurm_nvl.run import wire
+from slurm_nvl.run.agent.loop import Agent
+from slurm_nvl.run.supervisor.election import NotSupervisorError
+from slurm_nvl.run.supervisor.start import start
+from tests.simulation import network
+from tests.simulation.world import Process
+
+KILLED = int(signal.SIGKILL)
+
+
+class Machine:
+    def __init__(self, site, name, rack):
+        self.site, self.world, self.name, self.rack = site, site.world, name, rack
+        self.is_on = self.is_plugged = True
+        self.suspended = False
+        self.boots = 0
+        self.lost_at = None  # when slurmctld last could reach it, if it cannot now
+        self.verdict = self.unreported = None  # a fault that the hooks have found, or find when asked
+        self.processes = []
+
+    @property
+    def is_reachable(self):
+        return self.is_on and self.is_plugged
+
+    def reaches(self, other):
+        return other is self or (self.is_reachable and other.is_reachable)
+
+    def running(self, kind):
+        return [process for process in self.processes if isinstance(process, kind)]
+
+    def power_off(self):
+        self.is_on, self.lost_at = False, self.world.now
+        for process in list(self.processes):
+            process.end()
+
+    def boot(self):
+        self.power_off()
+        self.is_on = self.is_plugged = True
+        self.boots += 1
+        self.verdict = self.unreported = self.lost_at = None
+
+    def report(self, fault):
+        self.verdict = fault
+        for agent in self.running(AgentProcess):
+            agent.wake(self.world.dice.uniform(0, 0.2))
+
+
+class Rank(Process):
+    def __init__(self, machine, job, script, number):
+        super().__init__(machine, job)
+        self.script, self.attempt, self.number = script, script.attempt, number
+        machine.site.ranks.add(self)
+
+    def end(self):
+        if self.alive:
+            super().end()
+            self.machine.site.ranks.remove(self)
+            self.script.lose_rank()
+
+
+class Script(Process):
+    """One rank for each node. Like the srun shim, it starts lost ranks on their new nodes in a hot run."""
+
+    def __init__(self, agent):
+        super().__init__(agent.machine, agent.job)
+        self.site, self._agent = agent.machine.site, agent
+        self.attempt = self.site.folder.state().attempt
+        self.signals, self.is_hung = [], False
+        self._status, self._placed, self._generation = None, {}, 0
+        self.site.scripts.append(self)
+        self.site.starts += 1
+        self.world.say(f"script {self.attempt} on {self.machine.name}")
+        self.wake(0.05)
+
+    def turn(self):
+        site, state = self.site, self.site.folder.state()
+        site.folder.progress_made += not self.is_hung
+        is_new = state.settled and state.attempt == self.attempt and state.generation != self._generation
+        if is_new and site.slurm.answers(self.machine):
+            self._generation, slice_of = state.generation, state.slice_of()
+            for number, node in enumerate(state.members):
+                if self._placed.get(number) != node:
+                    self._placed[number] = node
+                    launch = functools.partial(self._launch, site.machines[node], slice_of[node].job, number)
+                    self.later(self.world.dice.uniform(0.01, 0.3), launch)
+        if site.exit_code is not None and site.ranks.are_whole(state) and not self.is_hung:
+            self.exit(site.exit_code << 8)
+        self.wake(0.5)
+
+    def _launch(self, machine, job, number):
+        if self._placed[number] != machine.name:
+            return
+        if self.machine.reaches(machine) and self.site.slurm.holds(job, machine.name):
+            Rank(machine, job, self, number)
+        else:
+            self.later(1, functools.partial(self._launch, machine, job, number))
+
+    def lose_rank(self):
+        """Training stops with a rank. Some programs then exit, and others hang."""
+        if self.alive and self.site.spec.recovery != "hot" and self.site.script_notices:
+            self.later(self.world.dice.uniform(0.01, 2), lambda: self.exit(1 << 8))
+
+    def exit(self, wait_status):
+        self._status = wait_status
+        self.end()
+        for rank in self.site.ranks.of(self):
+            if self.machine.reaches(rank.machine):
+                rank.end()
+
+    def end(self):
+        if self.alive:
+            super().end()
+            self.site.scripts.remove(self)
+            self._status = KILLED if self._status is None else self._status
+            self._agent.wake()
+
+    def wait_status(self):
+        return self._status
+
+    def pass_on(self, number):
+        self.signals.append(number)
+
+    def close(self):
+        pass
+
+
+class AgentProcess(Process):
+    """Stands in for AgentHost."""
+
+    def __init__(self, machine, job, role):
+        super().__init__(machine, job)
+        site = self.site = machine.site
+        self.folder, self.spec, self.batch_step = site.folder, site.folder.spec(), site.folder.batch_step()
+        self.node, self.clock, self.chance = machine.name, self.world, self.world.dice.random
+        self.in_batch_step, self.is_task = role == "batch", role == "task"
+        self.signals = []
+        self.agent = Agent(self)
+        self.wake()
+
+    def turn(self):
+        if (wait_status := self.agent.turn()) is None:
+            self.wake(self.agent.pause())
+        else:
+            self.end()
+            if not self.is_task:
+                self.site.slurm.batch_step_ended(self, wait_status)
+
+    def catch(self, number):
+        self.signals.append(number)
+        self.wake()
+
+    def dial(self, address, key, timeout):
+        return network.connect(self, self.site.listening[address[1]], timeout)
+
+    def note(self, message):
+        raise AssertionError(message)
+
+    def fault(self):
+        return self.machine.verdict
+
+    def fresh_fault(self):
+        self.machine.verdict = self.machine.verdict or self.machine.unreported
+        return self.machine.verdict
+
+    def kill(self, spare_attempt):
+        doomed = [each for each in self.machine.running(Rank | Script) if each.attempt != spare_attempt]
+        for process in doomed:
+            process.end()
+        return bool(doomed)
+
+    def signal_survivors(self, generation):
+        pass
+
+    def start_script(self):
+        return Script(self)
+
+    def start_supervisor(self, occasion, newest_epoch):
+        return SupervisorProcess(self, occasion, newest_epoch + 1)
+
+
+class SupervisorProcess(Process):
+    """Stands in for SupervisorHost, its Listener and its Launcher."""
+
+    def __init__(self, agent, occasion, epoch):
+        super().__init__(agent.machine, agent.job)
+        site = self.site = agent.site
+        self.node, self.folder, self.slurm = agent.node, site.folder, site.slurm.client_on(agent.machine)
+        self.clock, self.chance, self.launcher = self.world, self.world.dice.random, self
+        self.epoch, self.supervisor = epoch, None
+        self._agent, self._code, self._sruns, self._rested = agent, None, set(), 0.0
+        delay = self.world.dice.uniform(0.05, 0.3) + 3 * site.slurm.latency
+        self.later(delay, lambda: self._guarded(self._start, occasion))
+
+    def _start(self, occasion):
+        self.supervisor = start(self, self._agent.batch_step.requeue_count, occasion, self.epoch)
+        self.world.say(f"supervisor {self.epoch} on {self.node} ({occasion})")
+        self._guard()
+        self.wake()
+
+    def _guard(self):
+        self._server.tick()
+        self.supervisor.confirm_election()
+        self.later(self._server.heartbeat / 2, lambda: self._guarded(self._guard))
+
+    def _guarded(self, work, *arguments):
+        self.world.waited, self.site.acting = 0.0, self
+        try:
+            return work(*arguments)
+        except NotSupervisorError as end:
+            code = end.code
+            if self.supervisor:
+                self._exit(code)
+            else:
+                self.later(self.world.waited, lambda: self._exit(code))
+
+    def turn(self):
+        if self.supervisor and (pause := self._guarded(self._turn)) is not None:
+            self._rested = self.world.now + 1e-5 * len(self.supervisor.state.run.in_service)
+            self.wake(pause)
+
+    def _turn(self):
+        self._server.tick()
+        return self.supervisor.turn()
+
+    def wake(self, seconds=0.0):
+        super().wake(max(seconds, self._rested - self.world.now))
+
+    def _exit(self, code):
+        self._code = code
+        self.end()
+
+    def end(self):
+        super().end()
+        self._code = -KILLED if self._code is None else self._code
+        self._agent.wake()
+
+    def poll(self):
+        return self._code
+
+    # The network
+
+    def listen(self, server, key):
+        self._server, self.port = server, len(self.site.listening)
+        self.site.listening.append(self)
+        return self
+
+    @property
+    def file_limit(self):
+        return self.site.file_limit
+
+    def on_line(self, channel, line):
+        self._server.tick()
+        if line is None:
+            self._server.drop(channel)
+        else:
+            self._server.receive(channel, line)
+
+    def answers(self, claim, key, timeout):
+        other = self.site.listening[claim.port]
+        return other.alive and self.machine.reaches(other.machine) and not other.machine.suspended
+
+    # srun
+
+    def start_agents(self, number, run, nodes, tries=9):
+        site, slice_of = self.site, run.slice_of()
+        self._sruns.add(number)
+        if not site.slurm.answers(self.machine):
+            self.later(
+                1,
+                lambda: (
+                    self.start_agents(number, run, nodes, tries - 1) if tries else self._sruns.discard(number)
+                ),
+            )
+            return
+        for node in nodes:
+            arguments = (site.machines[node], slice_of[node].job, run.requeue_count)
+            self.world.soon(0.05, 0.5, self._start_agent, *arguments)
+        if not all(site.machines[node].is_reachable for node in nodes):
+            self.later(30, lambda: self._sruns.discard(number))
+
+    def _start_agent(self, machine, job, requeue_count, tries=10):
+        if tries and not machine.is_reachable:
+            self.world.after(1, self._start_agent, machine, job, requeue_count, tries - 1)
+            return
+        others = [a for a in machine.running(AgentProcess) if a.batch_step.requeue_count == requeue_count]
+        is_current = self.folder.batch_step().requeue_count == requeue_count
+        if machine.is_reachable and is_current and not others and self.site.slurm.holds(job, machine.name):
+            AgentProcess(machine, job, "task")
+
+    def running(self):
+        return self._sruns
+
+    def stop_sruns(self):
+        self._sruns.clear()
+
+    def try_step(self, run):
+        return self.site.slurm.answers(self.machine) and all(
+            self.site.machines[n].is_reachable for n in run.active
+        )
+
+
+class User(Process):
+    """Someone who puts one request to the supervisor, as `nvl swap` and the shims do."""
+
+    def __init__(self, machine, request):
+        super().__init__(machine, job=0)
+        self.answers = []
+        claim = machine.site.folder.newest_claim()
+        self._channel = network.connect(self, machine.site.listening[claim.port], 3)
+        self._channel.send(wire.encode("request", request))
+
+    def turn(self):
+        with contextlib.suppress(OSError):
+            self.answers += map(json.loads, self._channel.receive())
+        self.end()

@@ -1,0 +1,201 @@
+"""What the real supervisor and agents do about each fault. Racks are r1, r2..., one for each slice."""
+
+import signal
+
+import pytest
+
+from slurm_nvl.model.tag import split_comment
+from tests.simulation import faults
+from tests.simulation.machines import AgentProcess, User
+from tests.simulation.scenario import disturb, site_of
+from tests.simulation.slurm import JOB
+
+
+def started(*shape, **options):
+    site = site_of(*(shape or (2, 4, 2)), **options)
+    site.wait_until_whole()
+    site.world.play(2)
+    return site
+
+
+def messages(site, kind):
+    return [event.message for event in site.folder.events if event.kind == kind]
+
+
+def ask(site, **request):
+    user = User(site.login, request)
+    site.world.play_until(lambda: user.answers, "the supervisor's answer", 20)
+    return user.answers[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "seconds"),
+    [
+        (faults.gpu_fault, "verdict", 1),
+        (faults.drain, "drain", 7),
+        (faults.crash, "silent", 9),
+        (faults.cut, "silent", 9),
+    ],
+)
+def test_one_fault_costs_one_node_and_one_restart(fault, cause, seconds):
+    site = started()
+    fault(site, "r2n02")
+    site.wait_until_whole(seconds)
+    site.world.play(2)
+
+    assert (site.state.failed, site.starts) == ({"r2n02": cause}, 2)
+    assert site.kinds() == ["start", "fault", "swap", "resume"]
+    assert not site.slurm.is_held("r2n02")
+    assert site.finish(3) == 3 << 8
+
+
+def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery():
+    site = started()
+    faults.crash(site, "r2n05")
+    faults.gpu_fault(site, "r2n02")
+    faults.gpu_fault(site, "r1n02")
+    site.world.play_until(lambda: "swap" in site.kinds(), "a swap", 2)  # the dead spare holds up the restart
+    faults.gpu_fault(site, "r1n03")
+    site.wait_until_whole()
+
+    assert site.state.failed.keys() == site.broken.keys()
+    assert [(part.rack, part.spares) for part in site.state.slices] == [("r1", ()), ("r2", ())]
+    assert site.starts == 2
+
+
+def test_a_fault_that_only_the_last_check_finds_is_not_the_end_of_the_job():
+    site = started(settings={"poll_seconds": 600})
+    faults.drain(site, "r2n04")
+    assert site.finish(0) == 0
+    assert site.kinds() == ["start", "fault", "swap", "resume", "end"]
+
+
+def test_the_watchdog_restarts_a_hung_script_until_max_recoveries_ends_the_loop():
+    site = started(watchdog_seconds=4, max_recoveries=2)
+    site.world.play_until(lambda: faults.hang(site) or site.has_ended(), "the job to end", 30)
+    site.wait_until_nothing_is_left()
+
+    assert (site.starts, site.slurm.exit_status) == (3, 1 << 8)
+    assert "no progress for 4 s" in messages(site, "restart")[0]
+    assert "--max-recoveries=2" in messages(site, "end")[0]
+
+
+def test_a_swap_by_hand_takes_a_spare_and_is_refused_without_one():
+    site = started(2, 4, 1)
+    site.broken["r2n02"] = "slow"
+    assert ask(site, swap="r2n02") == {"spare": "r2n05"}
+    assert "no spare left" in ask(site, swap="r2n03")["error"]
+    assert "not one of the job's active nodes" in ask(site, swap="r9n01")["error"]
+
+
+def test_a_request_of_a_later_release_is_answered():
+    assert "older nvl" in ask(started(), stacks=True)["error"]
+
+
+@pytest.mark.parametrize(("requeue", "kind"), [(True, "requeue"), (False, "end")])
+def test_without_spares_or_moves_the_job_is_requeued_if_it_may_be(requeue, kind):
+    site = started(2, 4, 0, requeue=requeue, settings={"move_wait_seconds": 0})
+    faults.drain(site, "r2n02")
+    site.world.play_until(lambda: site.has_ended() or site.is_whole(), "the requeue or the end", 60)
+
+    assert "no spare" in messages(site, kind)[0]
+    assert (site.slurm.jobs[JOB].restarts, site.slurm.exit_status) == ((1, None) if requeue else (0, 1 << 8))
+
+
+def test_a_run_with_mpi_steps_is_requeued_instead_of_moved():
+    site = started(2, 4, 0, recovery="hot")
+    site.folder.note_one_world()
+    faults.drain(site, "r2n02")
+    site.wait_until_whole(60)
+    assert site.kinds() == ["start", "fault", "requeue", "start"]
+    assert "MPI" in messages(site, "requeue")[0]
+
+
+def test_a_hot_swap_and_a_move_touch_no_other_rank():
+    site = started(2, 4, 1, recovery="hot")
+    kept = [rank for rank in site.ranks.living if rank.number < 4]
+    for node in ("r2n02", "r2n03"):
+        faults.gpu_fault(site, node)
+        site.wait_until_whole()
+
+    assert site.kinds() == ["start", "fault", "swap", "resume", "fault", "move", "moved", "resume"]
+    assert all(rank.alive for rank in kept)
+    assert site.finish(0) == 0
+
+
+def test_a_batch_signal_follows_the_script_to_another_node():
+    site = started()
+    faults.gpu_fault(site, "r1n01")
+    site.wait_until_whole()
+    faults.signal_batch_step(site)
+    site.world.play(1)
+    assert (site.scripts[0].machine.name, site.scripts[0].signals) == ("r1n02", [signal.SIGUSR1])
+
+
+def test_a_supervisor_whose_own_agent_has_been_replaced_is_started_again_in_time():
+    site = started(anchored=True)
+    faults.kill_scripts_agent(site)
+    site.world.play(5)
+    site.wait_until_whole()
+    disturb(site, faults.kill_supervisor)
+
+
+def test_a_handover_that_slurmctld_has_failed_is_tried_again():
+    site = started()
+    faults.gpu_fault(site, "r1n01")
+    site.world.play_until(lambda: site.starts == 2, "the restart", 2)
+    site.world.play(1)
+    site.wait_until_whole()
+    site.slurm.is_up = False
+    faults.kill_supervisor(site)  # another node takes over, and must hand back
+    site.world.play(8)
+    site.slurm.is_up = True
+    site.wait_until_whole(60)
+
+
+def test_a_job_gets_its_exit_code_when_the_batch_host_reboots_in_its_last_seconds():
+    site = started(anchored=True)
+    site.broken["c1"] = "reboot"
+    site.machines["c1"].boot()
+    site.slurm.set_node("c1", "down", reason="Node unexpectedly rebooted")
+    assert site.finish(5) == 5 << 8
+
+
+def test_a_script_that_fails_with_no_recovery_left_keeps_its_exit_code():
+    site = started(max_recoveries=0)
+    disturb(site, faults.slurmctld_restart)
+    assert site.finish(5) == 5 << 8
+
+
+def test_the_failed_nodes_are_reported_in_the_comment_until_a_requeue():
+    site = started()
+    faults.crash(site, "r2n02")
+    site.world.play(12)
+    assert split_comment(site.slurm.jobs[JOB + 1].comment)[1].silent == ("r2n02",)
+    site.slurm.set_node("r2n02", "down")
+    faults.requeue_by_hand(site)
+    site.wait_until_whole(200)
+    assert split_comment(site.slurm.jobs[JOB + 1].comment)[1].silent == ()
+
+
+def test_a_file_limit_that_keeps_agents_out_ends_a_new_run_in_words_and_blames_no_node_of_an_old_one():
+    new, old = site_of(2, 4, 2), started()
+    new.file_limit = old.file_limit = 1024
+    old.machines["r2n06"].is_plugged = False
+    new.world.play(1)
+    new.wait_until_nothing_is_left()
+    old.world.play(30)
+
+    assert "may open only 1024 files" in messages(new, "end")[0]
+    assert len([note for note in messages(old, "note") if "LimitNOFILE" in note]) == 1
+    assert old.state.failed == {}
+
+
+def test_scancel_leaves_nothing_behind_not_even_a_follower():
+    site = started(2, 4, 0)
+    faults.gpu_fault(site, "r2n02")
+    site.wait_until_whole()
+    site.slurm.end(JOB, "CANCELLED")
+    site.wait_until_nothing_is_left()
+    assert (site.kinds()[-1], list(site.state.failed)) == ("end", ["r2n02"])
+    assert not site.everywhere(AgentProcess)
