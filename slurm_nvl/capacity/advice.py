@@ -146,13 +146,9 @@ def _job_odds(site: SiteModel, question: AdviceRequest, size: int) -> JobOdds:
     rows = []
     for spares in range(most + 1):
         given = model.spares_given(odds, size, spares)
-        rows.append(
-            SpareRow(
-                spares,
-                sum(count * p for count, p in enumerate(given)),
-                model.chance_to_run_out(given, slices, size, per_node, site.clustering),
-                model.chance_to_start(odds, site.racks, slices, size + spares),
-            )
-        )
+        mean = sum(count * p for count, p in enumerate(given))
+        runs_out = model.chance_to_run_out(given, slices, size, per_node, site.clustering)
+        starts = model.chance_to_start(odds, site.racks, slices, size + spares)
+        rows.append(SpareRow(spares, mean, runs_out, starts))
     start = rows[0].chance_to_start_if_required
     return JobOdds(slices, size, question.seconds / HOUR, start, per_node * slices * size, rows)

@@ -8,7 +8,6 @@ scatter between stretches of time, and the one from the scatter between racks (o
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from slurm_nvl.capacity.faults import FaultHistory, Outage, shares
 from slurm_nvl.capacity.runs import SliceStay
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import DAY, HOUR
+from slurm_nvl.model.grouping import grouped
 
 _STRETCHES = 20
 # Student's t at 97.5%, by degrees of freedom; between two entries the wider one serves.
@@ -104,14 +104,12 @@ def from_history(history: FaultHistory) -> Measured:
     )
 
 
-def from_stays(stays: Sequence[SliceStay], source: str) -> Measured:
+def from_stays(stays: Sequence[SliceStay], source: str = "nvl's run logs") -> Measured:
     """nvl's log sees a node fail but never return, so it gives no repair time."""
     failures, exposure = sum(stay.faults for stay in stays), sum(stay.node_seconds for stay in stays)
     if not failures or not exposure:
         raise NoFailuresError(source)
-    by_rack: dict[str, list[SliceStay]] = defaultdict(list)
-    for stay in stays:
-        by_rack[stay.rack].append(stay)
+    by_rack = grouped((stay.rack, stay) for stay in stays)
     rates = [(sum(s.node_seconds for s in held), sum(s.faults for s in held)) for held in by_rack.values()]
 
     def scatter(stay: SliceStay) -> tuple[float, float]:
@@ -155,9 +153,7 @@ def _by_stretch(history: FaultHistory) -> list[tuple[float, list[Outage]]]:
 def _by_hardware(history: FaultHistory) -> list[tuple[float, list[Outage]]]:
     if len(history.racks) >= _STRETCHES // 2:
         return [(history.racks[rack] * history.span, found) for rack, found in history.by_rack().items()]
-    by_node: dict[str, list[Outage]] = defaultdict(list)
-    for outage in history.outages:
-        by_node[outage.node].append(outage)
+    by_node = history.by_node()
     sound: list[list[Outage]] = [[]] * (history.fleet - len(by_node))
     return [(history.span, outages) for outages in [*by_node.values(), *sound]]
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurm_nvl.model.grouping import grouped
+
 
 class Outage(NamedTuple):
     node: str
@@ -35,11 +37,12 @@ class FaultHistory:
     def downtime(self, outage: Outage) -> float:
         return min(outage.end, self.end) - max(outage.start, self.start)
 
+    def by_node(self) -> dict[str, list[Outage]]:
+        return grouped((outage.node, outage) for outage in self.outages)
+
     def by_rack(self) -> dict[str, list[Outage]]:
-        grouped: dict[str, list[Outage]] = {rack: [] for rack in self.racks}
-        for outage in self.outages if self.racks else ():
-            grouped[self.rack_of[outage.node]].append(outage)
-        return grouped
+        found = grouped((self.rack_of.get(outage.node), outage) for outage in self.outages)
+        return {rack: found.get(rack, []) for rack in self.racks}
 
 
 def merge(outages: Iterable[Outage]) -> tuple[Outage, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import statistics
 import time
@@ -17,7 +16,6 @@ from slurm_nvl.capacity import estimate
 from slurm_nvl.capacity.advice import Advice, AdviceRequest, advise
 from slurm_nvl.capacity.inputs import evidence, logs, outages
 from slurm_nvl.capacity.inputs.evidence import Evidence, SiteOptions
-from slurm_nvl.capacity.runs import RecordedRecovery
 from slurm_nvl.capacity.site import CapacitySettings
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import DAY, HOUR
@@ -69,9 +67,11 @@ class ClusterHistory:
         gpu_hours = costs.gpus_per_node / HOUR
         held, active = sum(run.spare_seconds for run in runs), sum(run.active_seconds for run in runs)
         stock = costs.stock_notice_seconds + costs.stock_requeue_seconds
-        swaps = _interruptions(one for one in self.logs.recoveries if one.rung == "swap")
-        saved = sum(nodes * max(0.0, stock - max(seconds, costs.swap_seconds)) for nodes, seconds in swaps)
-        spared = sum(nodes for nodes, _ in swaps)
+        swaps = (one for one in self.logs.recoveries if one.rung == "swap")
+        # Two nodes swapped in one stop spare the job one requeue.
+        stops = {(s.job, s.stop): (s.job_nodes, s.seconds) for s in swaps if s.seconds is not None}.values()
+        saved = sum(nodes * max(0.0, stock - max(seconds, costs.swap_seconds)) for nodes, seconds in stops)
+        spared = sum(nodes for nodes, _ in stops)
         return SpareAccount(
             held * gpu_hours,
             held / (held + active) if held else 0.0,
@@ -116,30 +116,23 @@ def collect(slurm: SlurmClient, request: SiteOptions, defrag_dir: str | None = N
     elif not request.faults:
         try:
             racks = racks or outages.live_racks(slurm)
-            history = outages.from_slurm(
-                slurm, outages.OutageScope((now - since) / DAY, None, racks, request.ignore)
-            )
+            scope = outages.OutageScope((now - since) / DAY, None, racks, request.ignore)
+            history = outages.from_slurm(slurm, scope)
         except NvlError as error:
+            cause = str(error).partition("\n")[0]
             if not (racks or found.runs or evictions or request.logs or defrag_dir):
-                raise _nothing_to_report(error) from None
-            gaps.append("No node events: " + str(error).partition("\n")[0])
-    measured = None
-    with contextlib.suppress(estimate.NoFailuresError):
-        measured = (
-            estimate.from_history(history) if history else estimate.from_stays(found.stays, logs.SOURCE)
-        )
+                raise NvlError(
+                    f"there is nothing to report on: {cause}\n"
+                    "Run this on a login node, or name files with --faults, --logs or --defrag-dir."
+                ) from None
+            gaps.append(f"No node events: {cause}")
+    try:
+        measured = estimate.from_history(history) if history else estimate.from_stays(found.stays)
+    except estimate.NoFailuresError:
+        measured = None
     advice = advise(Evidence(evidence.site_of(request, racks, measured), measured, history), AdviceRequest())
-    return ClusterHistory(
-        since, now, advice, found, evictions, load_section("capacity", CapacitySettings), gaps
-    )
-
-
-def _nothing_to_report(cause: NvlError) -> NvlError:
-    first_line = str(cause).partition("\n")[0]
-    return NvlError(
-        f"there is nothing to report on: {first_line}\n"
-        "Run this on a login node, or name files with --faults, --logs or --defrag-dir."
-    )
+    costs = load_section("capacity", CapacitySettings)
+    return ClusterHistory(since, now, advice, found, evictions, costs, gaps)
 
 
 def _audit(folder: str | None, gaps: list[str]) -> list[Event]:
@@ -161,9 +154,3 @@ def _evictions(events: Iterable[Event]) -> Iterator[Eviction]:
         if event.kind == "evict" and isinstance(cost, int | float) and 0 <= cost < math.inf:
             victim, user, name = (str(event.details.get(key, "")) for key in ("victim", "user", "name"))
             yield Eviction(event.time, victim, user, name, event.job, cost)
-
-
-def _interruptions(swaps: Iterable[RecordedRecovery]) -> list[tuple[int, float]]:
-    """(job's nodes, seconds) for each stop: two nodes swapped in one stop spare the job one requeue."""
-    stops = {(one.job, one.stop): (one.job_nodes, one.seconds) for one in swaps if one.seconds is not None}
-    return list(stops.values())

@@ -94,7 +94,7 @@ class _Reader:
                 held = self._holder(details["spare"])
                 held.spares.remove(details["spare"])
                 held.active.add(details["spare"])
-                self._recovered(event)
+                self._recovered(event, "swap")
             case "move":
                 self._leave(details["slice"])
             case "moved":
@@ -104,7 +104,7 @@ class _Reader:
                 self._resumed(float(details["seconds"]))
             case "requeue":
                 self.leave_all()
-                self._recovered(event)
+                self._recovered(event, "requeue")
             case "end":
                 self.leave_all()
 
@@ -140,23 +140,18 @@ class _Reader:
         held.spares.discard(node)
         held.faults += event.time >= self._since and event.details.get("cause") != "manual"
 
-    def _recovered(self, event: Event, rung: str = "") -> None:
+    def _recovered(self, event: Event, rung: str) -> None:
         """A requeue that follows no fault is defrag's or the owner's, and no recovery."""
         if self._faults and event.time >= self._since:
             faults = [fault.details for fault in self._faults]
             fault = next((one for one in faults if one["node"] == event.details.get("node")), faults[-1])
             node, cause = fault["node"], str(fault.get("cause", ""))
             stop = self._faults[0].time
-            self.record.recoveries.append(
-                RecordedRecovery(
-                    event.time, event.job, rung or event.kind, node, cause, self._job_nodes, stop
-                )
-            )
+            recovery = RecordedRecovery(event.time, event.job, rung, node, cause, self._job_nodes, stop)
+            self.record.recoveries.append(recovery)
 
     def _resumed(self, seconds: float) -> None:
-        recoveries = self.record.recoveries
+        recoveries, first = self.record.recoveries, self._settled
         if 0 <= seconds < math.inf:
-            recoveries[self._settled :] = [
-                one._replace(seconds=seconds) for one in recoveries[self._settled :]
-            ]
+            recoveries[first:] = [one._replace(seconds=seconds) for one in recoveries[first:]]
         self._settled, self._faults = len(recoveries), []

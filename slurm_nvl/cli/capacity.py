@@ -44,15 +44,17 @@ def duration(least: float = 1.0, unit: float | None = None) -> Parser:
     return quantity(lambda text: values.duration(text, unit), "a duration such as 30m, 36h or 490d", least)
 
 
+def count_option(name: str, least: int, most: int | None, **more: Any) -> Callable[[Command], Command]:
+    return click.option(name, type=click.IntRange(least, most), metavar="N", **more)
+
+
 DAYS = quantity(values.number, f"a number of days above 0, up to {MAX_DAYS}", 1e-6, MAX_DAYS)
 _UNAVAILABILITY = quantity(values.share, "a share below 1, such as 0.02 or 2%", 0, 0.999)
 _CLUSTERING = quantity(values.share, "a share from 0 to 1", 0, 1)
 
 _SITE_OPTIONS = (
-    click.option("--racks", type=click.IntRange(1, MAX_RACKS), metavar="N", help="128, or the topology's."),
-    click.option(
-        "--rack-size", type=click.IntRange(1, MAX_RACK_SIZE), metavar="N", help="18, or the topology's."
-    ),
+    count_option("--racks", 1, MAX_RACKS, help="128, or the topology's."),
+    count_option("--rack-size", 1, MAX_RACK_SIZE, help="18, or the topology's."),
     click.option("--unavailability", type=_UNAVAILABILITY, help="The share of nodes out of service; 2%."),
     click.option("--failure-interval", type=duration(), help="A node's mean time between failures; 490d."),
     click.option("--repair-time", type=duration(), help="A node's mean time out of service, such as 10d."),
@@ -61,9 +63,7 @@ _SITE_OPTIONS = (
         "--faults", metavar="slurm|logs|FILE", help="Slurm's node events, nvl's run logs, or a trace."
     ),
     click.option("--topology", metavar="slurm|FILE", help="The racks: this cluster's, or a topology.conf."),
-    click.option(
-        "--fleet", type=click.IntRange(1, MAX_FLEET), metavar="N", help="The nodes that a trace watched."
-    ),
+    count_option("--fleet", 1, MAX_FLEET, help="The nodes that a trace watched."),
     click.option(
         "--ignore", multiple=True, metavar="TEXT", help="Outages whose reason holds this are planned."
     ),
@@ -117,10 +117,8 @@ def _drawn(table: Table, width: int) -> RenderableType:
 @site_options
 @click.option("--days", type=DAYS, help="How far back --faults looks; a year of Slurm's events by default.")
 @click.option("--all-sizes", "--all", is_flag=True, help="Rank every slice size, not only the usual ones.")
-@click.option(
-    "--slices", type=click.IntRange(1, MAX_FLEET), metavar="N", help="The slices of a job to judge; 8."
-)
-@click.option("--slice-size", type=click.IntRange(1), metavar="N", help="That job's; the recommended one.")
+@count_option("--slices", 1, MAX_FLEET, help="The slices of a job to judge; 8.")
+@count_option("--slice-size", 1, None, help="That job's; the recommended one.")
 @click.option(
     "--time", "seconds", type=duration(unit=MINUTE), default="7d", help="How long that job runs; 7d."
 )

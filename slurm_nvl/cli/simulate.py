@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -16,7 +14,7 @@ from slurm_nvl.capacity.page import of_study
 from slurm_nvl.capacity.sim.policies import Policy
 from slurm_nvl.capacity.sim.setup import Choices, scenario
 from slurm_nvl.capacity.sim.study import run_study
-from slurm_nvl.cli.capacity import DAYS, duration, quantity, show, site_options, take_request
+from slurm_nvl.cli.capacity import DAYS, count_option, duration, quantity, show, site_options, take_request
 from slurm_nvl.cli.output import console, json_option, print_json, save
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.durations import MINUTE
@@ -35,17 +33,15 @@ _POLICIES = click.Choice([policy.value for policy in Policy])
 @click.option("--mix", type=click.Choice(MIXES), help="The sizes of synthetic jobs; mixed.")
 @click.option("--load", type=_LOAD, help="The share of GPU-hours that they ask for; 80%.")
 @click.option("--policy", "policies", type=_POLICIES, multiple=True, help="Only this one; can be repeated.")
-@click.option("--slice-size", type=click.IntRange(1), metavar="N", help="16, or what fits a smaller rack.")
-@click.option(
-    "--spares", type=click.IntRange(0), default=DEFAULT_SPARES, metavar="N", help="For each slice; 2."
-)
+@count_option("--slice-size", 1, None, help="16, or what fits a smaller rack.")
+@count_option("--spares", 0, None, default=DEFAULT_SPARES, help="For each slice; 2.")
 @click.option(
     "--recovery", type=click.Choice(["restart", "hot"]), default="restart", help="As in nvl sbatch."
 )
 @click.option("--anchored", is_flag=True, help="Runs start outside the racks, so any rack can be let go.")
 @click.option("--checkpoint-interval", type=duration(0, MINUTE), help="For jobs that state none; 0 is never.")
 @click.option("--price", type=_PRICE, help="The price of a GPU-hour; 4.")
-@click.option("--seeds", type=click.IntRange(1, 100), default=3, metavar="N", help="How many replays; 3.")
+@count_option("--seeds", 1, 100, default=3, help="How many replays; 3.")
 @click.option("--seed", type=int, default=1, metavar="N", help="The first one's seed; 1.")
 @click.option("--html", metavar="FILE", help="Also write a page with plots.")
 @json_option
@@ -53,12 +49,18 @@ def simulate(
     policies: tuple[str, ...], seeds: int, seed: int, html: str | None, as_json: bool, **options: Any
 ) -> None:
     """Replay jobs and faults under each policy."""
+    from rich.progress import Progress  # `nvl --help` imports every command
+
     if html and (os.path.isdir(html) or not os.path.isdir(os.path.dirname(html) or ".")):
         raise NvlError(f"cannot write {html}.\nName a file in a folder that exists.")  # before the wait
     chosen = [policy for policy in Policy if policy.value in policies or not policies]
     inputs = scenario(CommandClient(), take_request(options), Choices(**options))
-    with _progress_bar() as advance:
-        study = run_study(inputs, chosen, range(seed, seed + seeds), advance)
+    stderr = console(stderr=True)
+    with Progress(
+        console=stderr, transient=True, disable=not stderr.is_terminal, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task("Replaying", total=1)
+        study = run_study(inputs, chosen, range(seed, seed + seeds), lambda share: bar.advance(task, share))
     if as_json:
         print_json(study.to_dict())
     else:
@@ -66,15 +68,3 @@ def simulate(
     if html:
         save(html, of_study.page(study))
         print(f"Wrote {html}.", file=sys.stderr)
-
-
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[float], None]]:
-    from rich.progress import Progress
-
-    errors = console(stderr=True)
-    with Progress(
-        console=errors, transient=True, disable=not errors.is_terminal, refresh_per_second=4
-    ) as bar:
-        task = bar.add_task("Replaying", total=1)
-        yield lambda share: bar.advance(task, share)

@@ -55,7 +55,7 @@ def gather(slurm: SlurmClient, request: SiteOptions) -> Evidence:
     if request.faults == LOGS or (request.logs and not request.faults):
         now = time.time()
         found = logs.read(slurm, request.logs, now - request.days * DAY if request.days else 0.0, now)
-        measured = estimate.from_stays(found.stays, logs.SOURCE)
+        measured = estimate.from_stays(found.stays)
         return Evidence(site_of(request, racks, measured), measured)
     if not request.faults:
         if request.fleet or request.ignore:

@@ -18,8 +18,6 @@ from slurm_nvl.settings import load_section
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.errors import SlurmError
 
-SOURCE = "nvl's run logs"
-
 
 @dataclass(frozen=True)
 class RunLogs:

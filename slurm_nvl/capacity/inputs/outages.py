@@ -54,14 +54,11 @@ class OutageScope:
 
 def read_racks(path: str) -> list[Rack]:
     """The blocks of a topology.conf, or of saved `scontrol show topology`."""
-    racks = [
-        Rack(name, tuple(hostlist.expand(nodes))) for name, nodes in _CONF_BLOCK.findall(read_text(path))
-    ]
-    if not racks:
-        raise NvlError(
-            f"{path} names no rack.\nGive a topology.conf or saved `scontrol show topology`, or say slurm."
-        )
-    return racks
+    if blocks := _CONF_BLOCK.findall(read_text(path)):
+        return [Rack(name, tuple(hostlist.expand(nodes))) for name, nodes in blocks]
+    raise NvlError(
+        f"{path} names no rack.\nGive a topology.conf or saved `scontrol show topology`, or say slurm."
+    )
 
 
 def live_racks(slurm: SlurmClient) -> list[Rack]:

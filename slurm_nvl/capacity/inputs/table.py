@@ -17,6 +17,7 @@ Value = TypeVar("Value")
 Names = Mapping[str, Sequence[str]]  # our name for a column, and the headers that mean it, best first
 
 MAX_BYTES = 256 * MEGABYTE
+_ABSENT = {"", "-", "unknown", "none", "null", "n/a", "na", "nan", "unlimited", "partition_limit", "invalid"}
 _THOUSANDS_OR_FRACTION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _SPREADSHEET_DATE = re.compile(r"4[4-9]\d{3}(?:[.,]\d+)?")  # days since 1900, for the years 2020 to 2036
 
@@ -40,7 +41,7 @@ class Row:
         return self.cells[column.position].strip() if column else ""
 
     def has(self, name: str) -> bool:
-        return not values.is_absent(self.text(name))
+        return self.text(name).lower() not in _ABSENT
 
     def parse(self, name: str, parser: Callable[[str], Value]) -> Value:
         try:
@@ -105,8 +106,5 @@ def _match(headers: Sequence[str], names: Names) -> dict[str, TableColumn]:
         unit = UNITS[words.pop()] if len(words) > 1 and words[-1] in UNITS else None
         key = "".join(words)
         found.setdefault(key, TableColumn(position, header.strip(), 60.0 if key == "timelimitraw" else unit))
-    return {
-        name: found[key]
-        for name, keys in names.items()
-        if (key := next((key for key in keys if key in found), ""))
-    }
+    present = {name: [found[key] for key in keys if key in found] for name, keys in names.items()}
+    return {name: columns[0] for name, columns in present.items() if columns}

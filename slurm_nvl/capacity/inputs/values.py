@@ -12,17 +12,7 @@ from datetime import datetime, timedelta, timezone
 
 from slurm_nvl.model.durations import parse_loosely
 
-_ABSENT = {"", "-", "unknown", "none", "null", "n/a", "na", "nan", "unlimited", "partition_limit", "invalid"}
-_TRUTHS = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "y": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "n": False,
-}
+_YES, _NO = ("1", "true", "yes", "y"), ("0", "false", "no", "n")
 _LARGEST = 1e11  # as seconds since 1970, the year 5138: more is milliseconds, or a mistake
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '\u00a0\u202f\u2019])\d{3}(?:\1\d{3})*(?:\.\d+)?")
@@ -32,10 +22,6 @@ _MOMENT = re.compile(
     r" ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?",
     re.IGNORECASE,
 )
-
-
-def is_absent(text: str) -> bool:
-    return text.lower() in _ABSENT
 
 
 def number(text: str) -> float:
@@ -69,9 +55,9 @@ def count(text: str) -> int:
 
 
 def truth(text: str) -> bool:
-    if text.lower() not in _TRUTHS:
+    if text.lower() not in _YES + _NO:
         raise ValueError("yes or no")
-    return _TRUTHS[text.lower()]
+    return text.lower() in _YES
 
 
 def duration(text: str, unit: float | None = 1.0) -> float:

@@ -63,7 +63,6 @@ def _add_part(box: Element, part: Part) -> None:
 def _add_table(element: Element, table: Table) -> None:
     for index, cells in enumerate([table.headers, *table.rows], -1):
         row = add(element, "tr", class_="marked" if index == table.marked else None)
+        tag = "th" if index < 0 else "td"
         for column, cell in enumerate(cells):
-            add(
-                row, "th" if index < 0 else "td", cell, class_="text" if column < table.text_columns else None
-            )
+            add(row, tag, cell, class_="text" if column < table.text_columns else None)

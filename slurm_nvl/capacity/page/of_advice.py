@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 from slurm_nvl.capacity.advice import Advice, JobOdds, SizeRow
 from slurm_nvl.capacity.estimate import Estimate, Measured
-from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table
+from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table, chance, compact
 from slurm_nvl.capacity.site import DEFAULT_UNAVAILABILITY
-from slurm_nvl.capacity.units import chance, compact
 from slurm_nvl.model.durations import DAY, HOUR, spoken
 from slurm_nvl.model.words import counted
 
@@ -35,11 +34,8 @@ def _measured(measured: Measured) -> Section:
     seen = f"{counted(measured.failures, 'failure')} in {compact(measured.node_seconds / DAY)} node-days"
     parts: list[Part] = [f"{seen}, from {measured.source}.", Table(["", "estimate", "95% interval"], rows)]
     if not measured.unavailability:
-        parts.append(
-            Footnote(
-                f"Without --repair-time or --unavailability, {DEFAULT_UNAVAILABILITY:.0%} is assumed below."
-            )
-        )
+        assumed = f"Without --repair-time or --unavailability, {DEFAULT_UNAVAILABILITY:.0%} is assumed below."
+        parts.append(Footnote(assumed))
     return Section("Measured failures", parts)
 
 
@@ -107,15 +103,10 @@ def _assumption(advice: Advice) -> str:
 
 
 def _job(job: JobOdds) -> Section:
-    rows = [
-        [
-            str(row.spares),
-            f"{row.mean_given:.2f}",
-            chance(row.chance_to_run_out),
-            chance(row.chance_to_start_if_required),
-        ]
-        for row in job.spares
-    ]
+    rows = []
+    for row in job.spares:
+        runs_out, starts = chance(row.chance_to_run_out), chance(row.chance_to_start_if_required)
+        rows.append([str(row.spares), f"{row.mean_given:.2f}", runs_out, starts])
     headers = ["--spares", "gets, on average", "runs out", "starts, as --min-spares"]
     return Section(
         f"A job of {counted(job.slices, 'slice')} of {job.slice_size}, for {spoken(job.hours * HOUR)}",

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 
-from slurm_nvl.capacity.faults import FaultHistory, Outage
+from slurm_nvl.capacity.faults import FaultHistory
 from slurm_nvl.capacity.history import RUNGS, ClusterHistory
 from slurm_nvl.capacity.page import html, of_advice, plots, svg
-from slurm_nvl.capacity.page.document import Footnote, Part, Section, Table
-from slurm_nvl.capacity.units import compact
+from slurm_nvl.capacity.page.document import Footnote, Part, Section, Table, compact
 from slurm_nvl.model.durations import HOUR, YEAR, spoken
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.words import counted
 
 _MOST_ROWS = 15
@@ -65,12 +65,10 @@ def _spares(history: ClusterHistory) -> list[Part]:
     ]
     if (wait := account.break_even_wait_hours) is not None:
         stock = spoken(costs.stock_notice_seconds + costs.stock_requeue_seconds)
-        rest = f" The spares paid off if such a job would also have queued for {spoken(wait * HOUR)}." * (
-            wait > 0
-        )
+        rest = f" The spares paid off if such a job would also have queued for {spoken(wait * HOUR)}."
         parts.append(
             f"Swaps saved {compact(account.saved_gpu_hours)} GPU-hours against a stock requeue of {stock} "
-            f"that finds nodes at once.{rest}"
+            f"that finds nodes at once.{rest if wait > 0 else ''}"
         )
     return parts
 
@@ -93,9 +91,7 @@ def _racks(faults: FaultHistory, slice_size: int) -> list[Part]:
     if faults.racks:
         axis = svg.Axis.times(faults.start, faults.end, dated=faults.start > 10 * YEAR)
         parts = [plots.racks_over_time(faults, slice_size, axis)]
-    by_node: dict[str, list[Outage]] = defaultdict(list)
-    for outage in faults.outages:
-        by_node[outage.node].append(outage)
+    by_node = faults.by_node()
     downtime = {node: sum(map(faults.downtime, outages)) for node, outages in by_node.items()}
     rows = [
         [node, faults.rack_of.get(node, ""), str(len(by_node[node])), spoken(downtime[node])]
@@ -112,17 +108,10 @@ def _recoveries(history: ClusterHistory) -> list[Part]:
     amounts = [(one.time, one.rung, 1.0) for one in recoveries]
     medians = {rung: seconds for rung in RUNGS if (seconds := history.median_seconds(rung)) is not None}
     took = ", ".join(f"{rung} {spoken(seconds)}" for rung, seconds in medians.items())
-    rows = [
-        [
-            _date(one.time),
-            str(one.job),
-            one.node,
-            one.cause,
-            one.rung,
-            "" if one.seconds is None else spoken(one.seconds),
-        ]
-        for one in reversed(recoveries[-_MOST_ROWS:])
-    ]
+    rows = []
+    for one in reversed(recoveries[-_MOST_ROWS:]):
+        lasted = "" if one.seconds is None else spoken(one.seconds)
+        rows.append([_date(one.time), str(one.job), one.node, one.cause, one.rung, lasted])
     return [
         *([f"The median time from noticing a fault to running again: {took}."] if took else []),
         plots.bars_over_time("recoveries", amounts, plots.RUNG_COLOURS, axis),
@@ -136,10 +125,9 @@ def _bill(history: ClusterHistory) -> list[Part]:
         return [_defrag_total(history)]
     amounts = [(one.time, "victims' lost work", one.gpu_hours) for one in evictions]
     axis = _axis(history, (one.time for one in evictions))
-    by_user: dict[str, list[float]] = defaultdict(list)
-    for one in evictions:
-        by_user[one.user].append(one.gpu_hours)
+    by_user = grouped((one.user, one.gpu_hours) for one in evictions)
     users = sorted(by_user.items(), key=lambda item: -sum(item[1]))[:_MOST_ROWS]
+    payers = [[user, str(len(paid)), compact(sum(paid))] for user, paid in users]
     victims = [
         [one.victim, one.name, one.user, _date(one.time), str(one.served), compact(one.gpu_hours)]
         for one in sorted(evictions, key=lambda one: -one.gpu_hours)[:_MOST_ROWS]
@@ -147,9 +135,6 @@ def _bill(history: ClusterHistory) -> list[Part]:
     return [
         _defrag_total(history),
         plots.bars_over_time("GPU-hours", amounts, {"victims' lost work": svg.PINK}, axis),
-        Table(
-            ["who paid", "evictions", "GPU-hours"],
-            [[user, str(len(paid)), compact(sum(paid))] for user, paid in users],
-        ),
+        Table(["who paid", "evictions", "GPU-hours"], payers),
         Table(["costliest victims", "name", "user", "when", "for job", "GPU-hours"], victims, 4),
     ]

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.page import html, plots, svg
-from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table
+from slurm_nvl.capacity.page.document import Figure, Footnote, Part, Section, Table, compact
 from slurm_nvl.capacity.sim.policies import Policy
-from slurm_nvl.capacity.sim.study import Spread, Study
-from slurm_nvl.capacity.units import compact
+from slurm_nvl.capacity.sim.study import Result, Study
 from slurm_nvl.model.durations import HOUR, spoken
 from slurm_nvl.model.words import counted
 
@@ -30,14 +29,6 @@ _ROWS = {
     "requeues": "requeues",
     "evictions": "evictions",
 }
-_USES = {
-    "useful": svg.BLUE,
-    "lost": svg.RED,
-    "slowed": svg.PINK,
-    "spare": svg.ORANGE,
-    "idle": svg.GREY,
-    "down": svg.FAINT,
-}
 
 
 def sections(study: Study) -> list[Section]:
@@ -46,8 +37,8 @@ def sections(study: Study) -> list[Section]:
 
 
 def page(study: Study) -> str:
-    scenario = study.scenario
-    site, days = scenario.site, svg.Axis.times(0, scenario.seconds, dated=False)
+    site, rules = study.scenario.site, study.scenario.rules
+    days = svg.Axis.times(0, study.scenario.seconds, dated=False)
     policy = list(study.results)[-1]
     best = model.rank(site.odds(), model.layout_sizes(site.rack_size))[0]
     return html.render(
@@ -57,9 +48,7 @@ def page(study: Study) -> str:
             *sections(study),
             Section("Where the GPU-hours went", [_uses(study), _nodes_over_time(study, policy, days)]),
             Section("Usable nodes", [plots.usable_nodes(site, best)]),
-            Section(
-                "Racks over time", [plots.racks_over_time(study.faults, scenario.rules.slice_size, days)]
-            ),
+            Section("Racks over time", [plots.racks_over_time(study.faults, rules.slice_size, days)]),
             Section("Recoveries", _recoveries(study, policy, days)),
             Section("Defrag's bill", _bill(study, days)),
         ],
@@ -89,26 +78,21 @@ def _inputs(study: Study) -> Section:
 
 
 def _results(study: Study) -> Section:
-    rows = [
-        [
-            label,
-            *(_cell(result.spread(key), 100 if key == "goodput" else 1) for result in study.results.values()),
-        ]
-        for key, label in _ROWS.items()
-    ]
+    results = study.results.values()
+    rows = [[label, *(_cell(result, key) for result in results)] for key, label in _ROWS.items()]
     note = "Goodput is the share of all GPU-hours that did lasting work; the jobs' demand caps it."
     if len(study.seeds) > 1:
         note += " ± is half the range between the seeds."
     parts: list[Part] = [Table(["", *(policy.title for policy in study.results)], rows), Footnote(note)]
     for policy, result in study.results.items():
         if too_large := round(result.spread("jobs_too_large").mean):
-            parts.append(
-                f"Left out under {policy.title}: {counted(too_large, 'job')} too large for the cluster."
-            )
+            jobs = counted(too_large, "job")
+            parts.append(f"Left out under {policy.title}: {jobs} too large for the cluster.")
     return Section("Results", parts)
 
 
-def _cell(spread: Spread, scale: float) -> str:
+def _cell(result: Result, key: str) -> str:
+    spread, scale = result.spread(key), 100 if key == "goodput" else 1
     half = (spread.highest - spread.lowest) / 2 * scale
     return compact(round(spread.mean * scale, 2)) + (f" ±{_roughly(half)}" if half >= 0.005 else "")
 
@@ -151,27 +135,18 @@ def _changes(study: Study, policy: Policy, baseline: Policy) -> Iterator[str]:
 
 def _uses(study: Study) -> Figure:
     hours = {
-        use: [result.spread(f"{use}_gpu_hours").mean for result in study.results.values()] for use in _USES
+        policy.title: {use: result.spread(f"{use}_gpu_hours").mean for use in plots.USE_COLOURS}
+        for policy, result in study.results.items()
     }
-    total = sum(values[0] for values in hours.values())
-    parts = [(use, _USES[use], [value / total for value in values]) for use, values in hours.items()]
-    chart = plots.shares_by_row("share of all GPU-hours", [policy.title for policy in study.results], parts)
     return Figure(
-        chart.svg,
+        plots.uses(hours).svg,
         "The mean over the seeds. Lost: work done twice, restarts and standing still. "
         "Slowed: the price of slices that span racks.",
     )
 
 
 def _nodes_over_time(study: Study, policy: Policy, days: svg.Axis) -> Figure:
-    times, active, spare, idle, down = zip(*study.results[policy].samples, strict=True)
-    layers = [
-        ("active", svg.BLUE, active),
-        ("spare", svg.ORANGE, spare),
-        ("idle", svg.GREY, idle),
-        ("down", svg.FAINT, down),
-    ]
-    chart = plots.layers_over_time("nodes", times, layers, days)
+    chart = plots.nodes_over_time(study.results[policy].samples, days)
     return Figure(chart.svg, f"Under {policy.title}. This plot and those of time below show the first seed.")
 
 
@@ -192,16 +167,10 @@ def _bill(study: Study, days: svg.Axis) -> list[Part]:
     gpu_hours = costs.gpus_per_node / HOUR
     amounts = [(one.time, "victims' lost work", one.node_seconds * gpu_hours) for one in evictions]
     total = sum(amount for *_, amount in amounts)
-    dearest = sorted(evictions, key=lambda one: -one.node_seconds)[:_MOST_VICTIMS]
-    rows = [
-        [
-            jobs[one.job].name or f"job {one.job + 1}",
-            spoken(one.time),
-            str(jobs[one.job].nodes),
-            compact(one.node_seconds * gpu_hours),
-        ]
-        for one in dearest
-    ]
+    rows = []
+    for one in sorted(evictions, key=lambda one: -one.node_seconds)[:_MOST_VICTIMS]:
+        job, cost = jobs[one.job], compact(one.node_seconds * gpu_hours)
+        rows.append([job.name or f"job {one.job + 1}", spoken(one.time), str(job.nodes), cost])
     return [
         f"{counted(len(evictions), 'eviction')} cost {compact(total)} GPU-hours, "
         f"at a price of {compact(total * costs.price_per_gpu_hour)}.",

@@ -9,13 +9,21 @@ from dataclasses import replace
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.faults import FaultHistory, Outage, levels
 from slurm_nvl.capacity.page import svg
-from slurm_nvl.capacity.page.document import Figure
+from slurm_nvl.capacity.page.document import Figure, compact
 from slurm_nvl.capacity.page.svg import Axis, Chart
 from slurm_nvl.capacity.site import SiteModel
-from slurm_nvl.capacity.units import compact
 from slurm_nvl.model.durations import spoken
 from slurm_nvl.model.words import counted
 
+USE_COLOURS = {
+    "useful": svg.BLUE,
+    "lost": svg.RED,
+    "slowed": svg.PINK,
+    "spare": svg.ORANGE,
+    "idle": svg.GREY,
+    "down": svg.FAINT,
+}
+_STATE_COLOURS = {"active": svg.BLUE, "spare": svg.ORANGE, "idle": svg.GREY, "down": svg.FAINT}
 RUNG_COLOURS = {"swap": svg.BLUE, "move": svg.ORANGE, "requeue": svg.RED}
 
 _CURVE_POINTS = 80
@@ -24,8 +32,6 @@ _COLUMNS = 200  # of the rack map
 _MOST_RACKS = 160
 _ROW_LABEL_HEIGHT = 15
 _LONGEST_LABEL = 22
-
-Series = tuple[str, str, Sequence[float]]  # label, colour, values
 
 
 def usable_nodes(site: SiteModel, chosen: int) -> Figure:
@@ -45,12 +51,11 @@ def usable_nodes(site: SiteModel, chosen: int) -> Figure:
 
     shares = [x.high * step / _CURVE_POINTS for step in range(_CURVE_POINTS + 1)]
     for size in sorted(colours, key=lambda size: size == chosen):
-        chart.line(
-            [(share, usable(size, share)) for share in shares], colours[size], 3 if size == chosen else 2
-        )
+        curve = [(share, usable(size, share)) for share in shares]
+        chart.line(curve, colours[size], 3 if size == chosen else 2)
     here = site.unavailability
     ours, whole = usable(chosen, here), usable(site.rack_size, here)
-    chart.line([(here, 0), (here, ours)], svg.FAINT, 1, dashed=True)
+    chart.line([(here, 0), (here, ours)], svg.FAINT, 1, dashes="4 4")
     chart.dot((here, ours), svg.BLUE)
     text = f"{ours:,.0f} in slices of {chosen}"
     if chosen != site.rack_size and whole >= 1:
@@ -82,10 +87,8 @@ def racks_over_time(history: FaultHistory, slice_size: int, axis: Axis) -> Figur
             first, column = column, column + len(list(run))
             if out:
                 left = history.racks[rack] - out
-                corners = (
-                    (history.start + first * width, row + 0.08),
-                    (history.start + column * width, row + 0.92),
-                )
+                since, until = history.start + first * width, history.start + column * width
+                corners = (since, row + 0.08), (until, row + 0.92)
                 colour = svg.SKY if left >= slice_size else svg.RED
                 chart.box(*corners, colour, f"{rack}: {left} of {history.racks[rack]} nodes in service")
     short = f"fewer than {slice_size}"
@@ -126,31 +129,32 @@ def bars_over_time(
     return Figure(chart.svg, f"Each bar is {spoken(width)}.")
 
 
-def layers_over_time(title: str, times: Sequence[float], layers: Sequence[Series], axis: Axis) -> Chart:
-    tops = list(
-        zip(*map(itertools.accumulate, zip(*(values for *_, values in layers), strict=True)), strict=True)
-    )
-    chart = Chart(f"{title} over time", axis, Axis.numbers(max(tops[-1]), title, least_step=1))
-    for (_, colour, _), top in reversed(list(zip(layers, tops, strict=True))):
-        chart.area([(times[0], 0), *zip(times, top, strict=True), (times[-1], 0)], colour)
-    chart.legend((label, colour) for label, colour, _ in layers)
+def nodes_over_time(samples: Sequence[Sequence[float]], axis: Axis) -> Chart:
+    """Stacked areas, from samples of (time, active, spare, idle, down)."""
+    y = Axis.numbers(max(sum(sample[1:]) for sample in samples), "nodes", least_step=1)
+    chart = Chart("nodes over time", axis, y)
+    for layers, colour in reversed(list(enumerate(_STATE_COLOURS.values(), 1))):
+        top = [(moment, sum(counts[:layers])) for moment, *counts in samples]
+        chart.area([(top[0][0], 0), *top, (top[-1][0], 0)], colour)
+    chart.legend(_STATE_COLOURS.items())
     return chart
 
 
-def shares_by_row(title: str, rows: Sequence[str], parts: Sequence[Series]) -> Chart:
-    """A bar for each row, divided into parts that add up to 1."""
-    y = Axis(len(rows), 0, [(row + 0.5, label) for row, label in enumerate(rows)])
-    chart = Chart(title, Axis.numbers(1, title, _percent), y, 34 * len(rows) + 96, grid=False)
-    for row in range(len(rows)):
+def uses(hours: Mapping[str, Mapping[str, float]]) -> Chart:
+    """A bar for each policy, divided by what its GPU-hours were used for."""
+    title, total = "share of all GPU-hours", sum(next(iter(hours.values())).values())
+    y = Axis(len(hours), 0, [(row + 0.5, policy) for row, policy in enumerate(hours)])
+    chart = Chart(title, Axis.numbers(1, title, _percent), y, 34 * len(hours) + 96, grid=False)
+    for row, by_use in enumerate(hours.values()):
         left = 0.0
-        for label, colour, values in parts:
-            share = values[row]
-            chart.box((left, row + 0.12), (left + share, row + 0.88), colour, f"{label}: {share:.2%}")
+        for use, colour in USE_COLOURS.items():
+            share = by_use[use] / total
+            chart.box((left, row + 0.12), (left + share, row + 0.88), colour, f"{use}: {share:.2%}")
             if share > 0.055:
                 ink = "#fff" if colour in (svg.BLUE, svg.FAINT) else svg.INK
                 chart.label((left + share / 2, row + 0.5), f"{share:.1%}", ink, (0, 4.5), "middle")
             left += share
-    chart.legend((label, colour) for label, colour, _ in parts)
+    chart.legend(USE_COLOURS.items())
     return chart
 
 

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from slurm_nvl.capacity.page.document import printable
-from slurm_nvl.capacity.units import compact
+from slurm_nvl.capacity.page.document import compact, printable
 from slurm_nvl.model.durations import DAY, HOUR, MINUTE
 
 WIDTH = 860
@@ -68,10 +67,8 @@ class Axis:
         least = (end - start) / (_TICKS + 2)
         if not dated:
             step = _round_step(least / DAY) * DAY
-            ticks = [
-                (start + n * step, compact(n * step / DAY)) for n in range(int((end - start) / step) + 1)
-            ]
-            return cls(start, end, ticks, "days")
+            offsets = (n * step for n in range(int((end - start) / step) + 1))
+            return cls(start, end, [(start + offset, compact(offset / DAY)) for offset in offsets], "days")
         step = next((step for step in _ROUND_TIMES if step >= least), math.ceil(least / (7 * DAY)) * 7 * DAY)
         form = "%Y-%m-%d" if step >= DAY else "%b %d %H:%M" if step >= MINUTE else "%H:%M:%S"
         first = start + -(start + time.localtime(start).tm_gmtoff) % min(step, DAY)
@@ -102,22 +99,14 @@ class Chart:
             _, level = self._at(0, value)
             if grid:
                 add(self.svg, "path", d=f"M{self._left:g} {level:.1f}H{WIDTH - _RIGHT}", stroke=GRID)
-            add(self.svg, "text", label, x=self._left - 8, y=level + 4, text_anchor="end", fill=FAINT)
+            self._text(label, self._left - 8, level + 4, text_anchor="end", fill=FAINT)
         for value, label in x.ticks:
             across, _ = self._at(value, 0)
             add(self.svg, "path", d=f"M{across:.1f} {self._bottom:g}v5", stroke=FAINT)
             middle = min(across, WIDTH - _LETTER * len(label) / 2 - 2)
-            add(self.svg, "text", label, x=middle, y=self._bottom + 19, text_anchor="middle", fill=FAINT)
-        add(
-            self.svg,
-            "text",
-            x.title,
-            x=(self._left + WIDTH) / 2,
-            y=height - 6,
-            text_anchor="middle",
-            fill=FAINT,
-        )
-        add(self.svg, "text", y.title, x=12, y=_TOP - 14, fill=FAINT)
+            self._text(label, middle, self._bottom + 19, text_anchor="middle", fill=FAINT)
+        self._text(x.title, (self._left + WIDTH) / 2, height - 6, text_anchor="middle", fill=FAINT)
+        self._text(y.title, 12, _TOP - 14, fill=FAINT)
 
     def legend(self, entries: Iterable[tuple[str, str]]) -> None:
         """(label, colour), right-aligned above the plot."""
@@ -125,19 +114,11 @@ class Chart:
         for label, colour in reversed(list(entries)):
             across -= _LETTER * len(label) + 30
             add(self.svg, "rect", x=across + 12, y=9, width=12, height=12, rx=2, fill=colour)
-            add(self.svg, "text", label, x=across + 30, y=20)
+            self._text(label, across + 30, 20)
 
-    def line(self, points: Iterable[Point], colour: str, width: float = 2, *, dashed: bool = False) -> None:
-        dashes = "4 4" if dashed else None
-        add(
-            self.svg,
-            "path",
-            d=self._path(points),
-            fill="none",
-            stroke=colour,
-            stroke_width=width,
-            stroke_dasharray=dashes,
-        )
+    def line(self, points: Iterable[Point], colour: str, width: float, dashes: str | None = None) -> None:
+        path = self._path(points)
+        add(self.svg, "path", d=path, fill="none", stroke=colour, stroke_width=width, stroke_dasharray=dashes)
 
     def area(self, points: Iterable[Point], colour: str) -> None:
         add(self.svg, "path", d=self._path(points) + "Z", fill=colour)
@@ -152,20 +133,12 @@ class Chart:
         across, level = self._at(*point)
         add(self.svg, "circle", cx=across, cy=level, r=4.5, fill=colour, stroke="#fff")
 
-    def label(
-        self, point: Point, text: str, colour: str = INK, shift: Point = (0, 0), anchor: str = "start"
-    ) -> None:
-        across, level = self._at(*point)
-        add(
-            self.svg,
-            "text",
-            text,
-            x=across + shift[0],
-            y=level + shift[1],
-            fill=colour,
-            text_anchor=anchor,
-            font_weight="600",
-        )
+    def label(self, point: Point, text: str, colour: str, shift: Point, anchor: str = "start") -> None:
+        x, y = self._at(*point)
+        self._text(text, x + shift[0], y + shift[1], fill=colour, text_anchor=anchor, font_weight="600")
+
+    def _text(self, text: str, x: float, y: float, **style: str) -> None:
+        add(self.svg, "text", text, x=x, y=y, **style)
 
     def _at(self, x: float, y: float) -> Point:
         across = self._left + self._x.share(x) * (WIDTH - _RIGHT - self._left)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from slurm_nvl.capacity.sim.floor import Placement, Room
 from slurm_nvl.capacity.sim.policies import Rules
@@ -21,12 +20,7 @@ from slurm_nvl.policy.defrag.planner import plan as plan_defrag
 _RETRY_SECONDS = 600.0
 _RETRY_SHARE = 0.2  # of the time for which this job has been refused, if that is longer
 
-
-@dataclass(frozen=True)
-class Clearing:
-    served: Waiting
-    victims: list[Run]
-    placement: Placement
+Clearing = tuple[Waiting, list[Run], Placement]  # who is served, the victims, and where it then starts
 
 
 class Defragmenter:
@@ -128,4 +122,4 @@ class Defragmenter:
         for node in plan.nodes:
             given[int(node) // self._rules.rack_size] += 1
         victims = [self._scheduler.running[victim] for victim in plan.victims]
-        return Clearing(waiting, victims, Room(given, self._rules.rack_size).place(waiting.plan))
+        return waiting, victims, Room(given, self._rules.rack_size).place(waiting.plan)

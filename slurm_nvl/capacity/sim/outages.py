@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import random
-from collections import defaultdict
 from collections.abc import Iterator
 
 from slurm_nvl.capacity import model
 from slurm_nvl.capacity.faults import FaultHistory, Outage, merge
 from slurm_nvl.capacity.site import SiteModel
 from slurm_nvl.errors import NvlError, UsageError
+from slurm_nvl.model.grouping import grouped
 
 MAX_OUTAGES = 2_000_000
 _WARM_UP = 8  # repair times before the start, so that it is already as unwell as ever
@@ -27,9 +27,8 @@ def drawn(site: SiteModel, seconds: float, rng: random.Random) -> FaultHistory:
     now = -_WARM_UP * repair
     _refuse_too_many(site.nodes * (seconds - now) / site.failure_interval)
     outages: list[Outage] = []
-    while (
-        repair and (now := now + rng.expovariate(site.nodes / site.failure_interval / mean_burst)) < seconds
-    ):
+    rate = site.nodes / site.failure_interval / mean_burst
+    while repair and (now := now + rng.expovariate(rate)) < seconds:
         first, end = rng.randrange(site.racks) * site.rack_size, now + rng.expovariate(1 / repair)
         struck = rng.sample(range(first, first + site.rack_size), rng.choices(sizes, bursts)[0])
         outages.extend(Outage(str(node), now, end) for node in struck)
@@ -45,20 +44,15 @@ def replayed(
     replay goes round again. A larger cluster gets further copies, whose starts are spread evenly
     over the history from `first_shift` on, so that a short replay sees its quiet and its bad months.
     """
-    by_node: dict[str, list[Outage]] = defaultdict(list)
-    for outage in history.outages:
-        by_node[outage.node].append(outage)
+    by_node = history.by_node()
     _refuse_too_many(len(history.outages) * site.nodes / history.fleet * (seconds / history.span + 1))
     outages = []
     for rack, (shift, names) in enumerate(_dealt(history, site, first_shift, rng)):
         for node, name in enumerate(names, rack * site.rack_size):
             for outage in by_node.get(name, ()):
-                start, length = (
-                    max(outage.start, history.start) - history.start - shift,
-                    history.downtime(outage),
-                )
+                start = max(outage.start, history.start) - history.start - shift
                 while start < seconds:
-                    outages.append(Outage(str(node), start, start + length))
+                    outages.append(Outage(str(node), start, start + history.downtime(outage)))
                     start += history.span
     return _history(outages, site, seconds)
 
@@ -68,9 +62,7 @@ def _dealt(
 ) -> Iterator[tuple[float, list[str]]]:
     """For each rack of the site: the seconds into the history at which it starts, and its nodes."""
     rack_size = site.rack_size
-    members: dict[str, list[str]] = defaultdict(list)
-    for node, rack in history.rack_of.items():
-        members[rack].append(node)
+    members = grouped((rack, node) for node, rack in history.rack_of.items())
     known = [nodes for nodes in members.values() if len(nodes) == rack_size]
     names = sorted({outage.node for outage in history.outages})
     names += [""] * (history.fleet - len(names))

@@ -53,20 +53,14 @@ class Rules:
         return {Policy.ANYWHERE: 1, Policy.RACKS: self.rack_size}.get(policy, self.slice_size)
 
 
-@dataclass(frozen=True)
-class Shape:
-    plan: SlicePlan
-    supervised: bool = False
-
-
-def shape(nodes: int, policy: Policy, rules: Rules) -> Shape:
-    """A large job takes the nearest whole number of units; its run time is scaled to the same GPU-hours."""
+def shape(nodes: int, policy: Policy, rules: Rules) -> tuple[SlicePlan, bool]:
+    """A job's slices, and whether nvl supervises it. A large job takes the nearest whole number of units."""
     if policy is Policy.ANYWHERE:
-        return Shape(SlicePlan(nodes, 1))
+        return SlicePlan(nodes, 1), False
     if nodes < rules.slice_size:
-        return Shape(SlicePlan(1, nodes))
+        return SlicePlan(1, nodes), False
     size = rules.unit(policy)
     count = max(1, (2 * nodes + size - 1) // (2 * size))
     if policy in (Policy.SPARES, Policy.DEFRAG) and count <= MAX_SLICES:
-        return Shape(plan_slices(count * size, rules.rack_size, size, rules.spares), supervised=True)
-    return Shape(SlicePlan(count, size))
+        return plan_slices(count * size, rules.rack_size, size, rules.spares), True
+    return SlicePlan(count, size), False

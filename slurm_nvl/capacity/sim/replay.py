@@ -18,6 +18,7 @@ from slurm_nvl.capacity.sim.policies import Policy, Rules, shape
 from slurm_nvl.capacity.sim.run import Follower, Run, SliceNodes
 from slurm_nvl.capacity.sim.scheduler import Scheduler, Waiting
 from slurm_nvl.capacity.sim.supervision import Supervision
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.policy.recovery.ladder import Decision, Rung
 
@@ -115,13 +116,10 @@ class Replay:
             self._at(arrival[1].submit, partial(self._arrive, *arrival))
 
     def _arrive(self, order: int, job: TraceJob) -> None:
-        form = self._shape(job.nodes)
-        if self._whole.holds(form.plan):
-            interval = (
-                self._costs.checkpoint_seconds if job.checkpoint_interval is None else job.checkpoint_interval
-            )
-            self.runs.append(Run(order, job, form, interval))
-            self.scheduler.enqueue(self.runs[-1])
+        run = Run(order, job, *self._shape(job.nodes), self._costs.checkpoint_seconds)
+        if self._whole.holds(run.plan):
+            self.runs.append(run)
+            self.scheduler.enqueue(run)
         else:
             self.too_large += 1
         self._expect_arrival()
@@ -142,10 +140,8 @@ class Replay:
             self._resume(run, self._costs.move_seconds + self._costs.restart_seconds)
             return
         size = self.rules.slice_size
-        split = (
-            self.policy is Policy.ANYWHERE and run.job.nodes >= size and any(n % size for _, n in placement)
-        )
-        run.slowdown = self._costs.split_slowdown if split else 1.0
+        split = self.policy is Policy.ANYWHERE and any(count % size for _, count in placement)
+        run.slowdown = self._costs.split_slowdown if split and run.job.nodes >= size else 1.0
         run.waited += self.now - run.queued_at
         run.started_at, run.expected_end = self.now, self.now + run.limit * run.slowdown
         self.scheduler.running[run.order] = run
@@ -202,9 +198,7 @@ class Replay:
     # Faults
 
     def _expect_faults(self, faults: FaultHistory) -> None:
-        failures: dict[float, list[int]] = defaultdict(list)
-        for outage in faults.outages:
-            failures[max(0.0, outage.start)].append(int(outage.node))
+        failures = grouped((max(0.0, outage.start), int(outage.node)) for outage in faults.outages)
         for when, nodes in failures.items():
             self._at(when, partial(self._fail, nodes))
         for outage in faults.outages:
@@ -291,13 +285,13 @@ class Replay:
     def _defragment(self, defragmenter: Defragmenter) -> None:
         if self.now != self._defrag_due:
             return  # an earlier pass took this one's place
-        for clearing in defragmenter.clearings(self.now):
-            for victim in clearing.victims:
+        for served, victims, placement in defragmenter.clearings(self.now):
+            for victim in victims:
                 cost = (victim.unsaved(self.now) + self._costs.restart_seconds) * victim.plan.nodes
                 self.incidents.append(Incident(self.now, "eviction", victim.order, cost))
                 victim.evictions += 1
                 self._halt(victim)
                 self._back_to_queue(victim, 0.0)
-            self.scheduler.withdraw(clearing.served)
+            self.scheduler.withdraw(served)
             self.scheduler.replan()
-            self._start(clearing.served, clearing.placement, for_long=False)
+            self._start(served, placement, for_long=False)

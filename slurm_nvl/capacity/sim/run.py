@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 
 from slurm_nvl.capacity.jobs import TraceJob
-from slurm_nvl.capacity.sim.policies import Shape
 from slurm_nvl.capacity.sim.supervision import Supervision
 from slurm_nvl.model.slices import SlicePlan
 
@@ -20,13 +19,14 @@ class SliceNodes:
 
 
 class Run:
-    def __init__(self, order: int, job: TraceJob, shape: Shape, checkpoint_interval: float) -> None:
-        scale = job.nodes / shape.plan.nodes
+    def __init__(self, order: int, job: TraceJob, plan: SlicePlan, supervised: bool, interval: float) -> None:
+        """`interval` is the time between checkpoints for a job that states none."""
+        scale = job.nodes / plan.nodes  # a job that was rounded to whole slices keeps its GPU-hours
         self.order = order  # its place in the queue, which a requeue keeps
         self.job = job
-        self.plan = shape.plan
-        self.supervised = shape.supervised
-        self.checkpoint_interval = checkpoint_interval
+        self.plan = plan
+        self.supervised = supervised
+        self.checkpoint_interval = interval if job.checkpoint_interval is None else job.checkpoint_interval
         self.limit = max(job.limit, job.runtime) * scale
         self.remaining = job.runtime * scale  # from its last checkpoint
         self.slowdown = 1.0

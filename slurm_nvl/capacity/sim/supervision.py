@@ -51,9 +51,8 @@ class Supervision:
 
     def given_back(self, left: Slice) -> set[int]:
         """The nodes that Slurm takes back from the component that a slice has left."""
-        return set(
-            map(int, surplus(self.state, self._jobs[left.job], (), can_cancel_component=False).sheddable)
-        )
+        nodes = surplus(self.state, self._jobs[left.job], (), can_cancel_component=False).sheddable
+        return set(map(int, nodes))
 
     def _take(self, decision: ladder.Decision) -> ladder.Decision:
         self.state = decision.state
