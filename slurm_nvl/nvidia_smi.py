@@ -7,6 +7,7 @@ Each form becomes the same few fields for each GPU, which health/probes/nvml.py 
 from __future__ import annotations
 
 import csv
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -66,6 +67,7 @@ _FIELDS = {
 _PUNCTUATION = str.maketrans("", "", " _-/.")
 
 
+@functools.lru_cache(maxsize=4096)  # every GPU of a cluster has the same paths
 def _plain(path: str) -> str:
     return path.translate(_PUNCTUATION).lower()
 
@@ -266,9 +268,8 @@ def parse_fabric(text: str) -> tuple[list[Gpu], str]:
 
     The sections are cut out first: a cluster has thousands of reports, and 99% of each is something else.
     """
-    sections = _xml_fabric(text) if is_xml(text) else _text_fabric(text)
     gpus: list[Gpu] = []
-    for section in sections:
+    for section in _xml_fabric(text) if is_xml(text) else _text_fabric(text):
         gpus.append({})
         for key, value in section:
             if name := _NAMES.get(_plain(f"fabric/{key}")):
