@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import click
 
 from slurm_nvl.cli import topology_view as view
-from slurm_nvl.cli.output import json_option, print_json, save, warn
+from slurm_nvl.cli.output import json_option, save, warn
 from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError, UsageError
 from slurm_nvl.files import read_text
@@ -32,20 +33,16 @@ def _release(_context: click.Context, _option: click.Parameter, text: str | None
 
 
 _PATH = click.Path(readable=False)  # for shell completion; the readers word the errors
-_format = click.option(
-    "--format", "form", type=click.Choice(["conf", "yaml"]), help="Which of Slurm's files."
-)
+_FORMS = click.Choice(["conf", "yaml"])
+_file_option = functools.partial(click.option, type=_PATH, metavar="FILE")
+_format = click.option("--format", "form", type=_FORMS, help="Which of Slurm's files.")
 _version = click.option(
     "--slurm-version", "release", callback=_release, metavar="24.11", help="By default, this machine's."
 )
-_slurm_conf = click.option(
-    "--slurm-conf", type=_PATH, metavar="FILE", help="By default, this machine's, if it has one."
-)
+_slurm_conf = _file_option("--slurm-conf", help="By default, this machine's, if it has one.")
 _rack_size = click.option("--rack-size", type=click.IntRange(1, 4096), help="The nodes in a full rack.")
 _strict = click.option("--strict", is_flag=True, help="Write nothing if any node or rack is bad.")
-_output = click.option(
-    "-o", "--output", type=_PATH, metavar="FILE", help="Write here, not to standard output."
-)
+_output = _file_option("-o", "--output", help="Write here, not to standard output.")
 
 
 def _read(paths: Sequence[str]) -> list[Source]:
@@ -68,9 +65,7 @@ def topology() -> None:
 @_format
 @_version
 @_output
-@click.option(
-    "--previous", type=_PATH, metavar="FILE", help="The file being replaced; by default, that of -o."
-)
+@_file_option("--previous", help="The file being replaced; by default, that of -o.")
 @_slurm_conf
 @_rack_size
 @_strict
@@ -91,9 +86,7 @@ def generate(
     INVENTORIES are files or folders in any mix of formats; `-` is standard input.
     """
     form = form or installed.form_by_name(output or "") or "conf"
-    target = installed.find_target(
-        CommandClient(), release, slurm_conf, rack_size or settings.load().rack_size, form
-    )
+    target = installed.find_target(CommandClient(), release, slurm_conf, rack_size, form)
     sources = _read(inventories)
     if output:
         installed.refuse_overwriting(output, sources)
@@ -105,7 +98,7 @@ def generate(
         save(output, made.text)
     if as_json:
         racks = view.layout_json(made.layout, rack_rows(made.layout, made.trays, None))
-        print_json(racks | {"text": made.text, "findings": view.findings_json(made.findings)})
+        view.print_result(racks | {"text": made.text}, made.findings)
         return
     print("" if output else made.text, end="")
     view.warn_of(made.findings)
@@ -127,9 +120,8 @@ def discover(nodelist: str, no_allocate: bool, timeout: int, output: str | None,
 
     slurm = CommandClient()
     nodes = discovering.find_nodes(slurm, hostlist.expand(nodelist))
-    answers = list(
-        view.with_progress(discovering.ask_all(slurm, nodes, not no_allocate, timeout), len(nodes), "Asking")
-    )
+    asking = discovering.ask_all(slurm, nodes, not no_allocate, timeout)
+    answers = list(view.with_progress(asking, len(nodes), "Asking"))
     silent = discovering.silent_nodes(answers)
     view.warn_of(silent)
     if not any(answer.cluster_uuid for answer in answers):
@@ -140,18 +132,14 @@ def discover(nodelist: str, no_allocate: bool, timeout: int, output: str | None,
     if output:
         save(output, discovering.as_csv(answers))
     if as_json:
-        print_json(
-            {"nodes": [answer._asdict() for answer in answers], "findings": view.findings_json(silent)}
-        )
+        view.print_result({"nodes": [answer._asdict() for answer in answers]}, silent)
     elif not output:
         print(discovering.as_csv(answers), end="")
 
 
 @topology.command()
 @click.argument("inventories", type=_PATH, nargs=-1)
-@click.option(
-    "--file", "path", type=_PATH, metavar="FILE", help="The topology file; by default, the installed one."
-)
+@_file_option("--file", "path", help="The topology file; by default, the installed one.")
 @click.option("--offline", is_flag=True, help="Do not ask the controller.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing when all is well, as cron likes it.")
 @_version
@@ -177,16 +165,16 @@ def check(
     slurm, site_settings = CommandClient(), settings.load()
     path = path or next(filter(installed.form_of_file, inventories), None)
     form = installed.form_of_file(path or "") or "conf"
-    target = installed.find_target(slurm, release, slurm_conf, rack_size or site_settings.rack_size, form)
+    target = installed.find_target(slurm, release, slurm_conf, rack_size, form)
     sources = _read([other for other in inventories if other != path] or site_settings.inventory)
     if not path:
         form = installed.form_in_use(target)
-        target = installed.find_target(slurm, release, slurm_conf, target.rack_size, form)
+        target = installed.find_target(slurm, release, slurm_conf, rack_size, form)
         path = installed.path_of(target, form)
     findings = checking.check(path, sources, target, None if offline else slurm)
     is_well = not faults(findings)
     if as_json:
-        print_json({"file": path, "ok": is_well, "findings": view.findings_json(findings)})
+        view.print_result({"file": path, "ok": is_well}, findings)
     elif not (quiet and is_well):
         view.print_findings(findings)
         print(f"{path}: {'all is well' if is_well else counted(len(faults(findings)), 'finding')}.")
@@ -220,9 +208,8 @@ def apply(
     paths = inventories or site_settings.inventory
     if not paths:
         raise UsageError("apply needs an inventory.\nName one, or set topology.inventory in nvl.yaml.")
-    target = installed.find_target(
-        slurm, installed.controller_release(slurm), None, rack_size or site_settings.rack_size, "conf"
-    )
+    release = Release.parse(slurm.config().get("SLURM_VERSION", ""))
+    target = installed.find_target(slurm, release, None, rack_size, "conf")
     old = installed.read_if_usable(installed.path_of(target, installed.form_in_use(target)))
     own_form = installed.form_of_file(paths[0]) if len(paths) == 1 else None
     if own_form and form in (None, own_form):
@@ -244,7 +231,7 @@ def apply(
         applying.install(slurm, SYSTEM_CLOCK, change, site_settings.reconfigure_seconds)
     if as_json:
         result = {"file": change.new.path, "needed": change.is_needed, "applied": is_applied}
-        print_json(result | {"diff": change.diff(), "findings": view.findings_json(findings)})
+        view.print_result(result | {"diff": change.diff()}, findings)
     elif is_applied:
         warn(f"slurmctld has loaded {change.new.path}.")
     else:
@@ -268,7 +255,7 @@ def show(inventories: tuple[str, ...], release: Release | None, rack_size: int |
         layout = Layout(loaded, rackless=states.keys() - loaded.block_of_node().keys())
         rows, findings = rack_rows(layout, {}, states), []
     if as_json:
-        print_json(view.layout_json(layout, rows) | {"findings": view.findings_json(findings)})
+        view.print_result(view.layout_json(layout, rows), findings)
     else:
         view.draw(layout, rows)
         view.warn_of(findings)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import TypeVar
 
-from slurm_nvl.cli.output import console, warn
+from slurm_nvl.cli.output import console, print_json, warn
 from slurm_nvl.model.hostlist import compress, compress_sorted
 from slurm_nvl.model.words import counted
 from slurm_nvl.topology.findings import Finding
@@ -53,8 +53,8 @@ def _labelled(finding: Finding) -> str:
     return f"{finding.level}: {text}"
 
 
-def findings_json(findings: Iterable[Finding]) -> list[dict[str, str]]:
-    return [asdict(finding) for finding in findings]
+def print_result(result: Mapping[str, object], findings: Iterable[Finding]) -> None:
+    print_json({**result, "findings": [asdict(finding) for finding in findings]})
 
 
 def layout_json(layout: Layout, rows: Sequence[RackRow]) -> dict[str, object]:

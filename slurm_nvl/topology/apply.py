@@ -42,10 +42,8 @@ class TopologyChange:
 
     @property
     def is_needed(self) -> bool:
-        return self.old_bytes != self.text.encode() or bool(self.drift_from(self.loaded))
-
-    def drift_from(self, loaded: BlockTopology) -> list[Finding]:
-        return drift.from_controller(self.new.main, self.new.path, loaded, self.target.conf)
+        differences = drift.from_controller(self.new.main, self.new.path, self.loaded, self.target.conf)
+        return self.old_bytes != self.text.encode() or bool(differences)
 
     def diff(self) -> str:
         before = decode(self.old_bytes or b"").splitlines()
@@ -104,30 +102,23 @@ def install(slurm: SlurmClient, clock: Clock, change: TopologyChange, patience: 
             installed.replace(path + BACKUP_SUFFIX, change.old_bytes or b"")
         try:
             installed.replace(path, change.text)
-            _load(slurm, clock, change.new, change.new.main, change.target, patience)
+            _load(slurm, clock, change, patience, undo=False)
         except (SlurmError, KeyboardInterrupt) as error:
             cause = str(error).partition("\n")[0] or "interrupted."
-            raise NvlError(
-                f"the new topology was not taken up: {cause}\n{_roll_back(slurm, clock, change, patience)}"
-            ) from None
+            outcome = _roll_back(slurm, clock, change, patience)
+            raise NvlError(f"the new topology was not taken up: {cause}\n{outcome}") from None
 
 
-def _load(
-    slurm: SlurmClient,
-    clock: Clock,
-    file: TopologyFile | None,
-    wanted: BlockTopology,
-    target: TargetSlurm,
-    patience: float,
-) -> None:
-    """Reconfigure, and wait until the controller shows `wanted`."""
+def _load(slurm: SlurmClient, clock: Clock, change: TopologyChange, patience: float, *, undo: bool) -> None:
+    """Reconfigure, and wait until the controller shows the new topology or, with `undo`, the old one."""
+    file, wanted = (change.old, change.loaded) if undo else (change.new, change.new.main)
     deadline = clock.monotonic() + patience
     with contextlib.suppress(SlurmDownError):  # the answer can be lost while the controller restarts
         slurm.with_timeout(patience).reconfigure()
     while True:
         try:
             loaded = installed.loaded(slurm.with_timeout(max(deadline - clock.monotonic(), 1)), file)
-            if not (differences := drift.from_controller(wanted, "the file", loaded, target.conf)):
+            if not (differences := drift.from_controller(wanted, "the file", loaded, change.target.conf)):
                 return
             raise SlurmError(f"{differences[0].message} Does slurmctld read this copy of the file?")
         except SlurmError:
@@ -145,7 +136,7 @@ def _roll_back(slurm: SlurmClient, clock: Clock, change: TopologyChange, patienc
         installed.replace(path, change.old_bytes)
     undone = f"{path} is {'removed again' if change.old_bytes is None else 'back as it was'}"
     try:
-        _load(slurm, clock, change.old, change.loaded, change.target, patience)
+        _load(slurm, clock, change, patience, undo=True)
     except SlurmDownError:
         return f"{undone}, but SLURMCTLD DOES NOT ANSWER.\nRead its log, and start it. Running jobs go on."
     except SlurmError as error:

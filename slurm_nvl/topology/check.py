@@ -34,9 +34,8 @@ def check(
     if slurm:
         findings += _against_controller(slurm, file, target)
     if target.is_assumed:
-        findings.append(
-            Finding("note", f"checked for Slurm {target.release}. Give yours with --slurm-version.")
-        )
+        assumed = f"checked for Slurm {target.release}. Give yours with --slurm-version."
+        findings.append(Finding("note", assumed))
     return worst_first(findings)
 
 
@@ -62,9 +61,8 @@ def _against_inventory(file: TopologyFile, sources: Sequence[Source], target: Ta
         wanted = generate(sources, target, "conf", previous=file)
     except NvlError as error:
         return [Finding("problem", str(error))]
-    return faults(wanted.findings) + drift.between(
-        wanted.layout.topology, "the inventory", file.main, file.path
-    )
+    differences = drift.between(wanted.layout.topology, "the inventory", file.main, file.path)
+    return faults(wanted.findings) + differences
 
 
 def _against_controller(slurm: SlurmClient, file: TopologyFile, target: TargetSlurm) -> list[Finding]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import rack_of_node
@@ -56,11 +56,8 @@ def ask_all(
 
     def answer(node: Node) -> DiscoveredNode:
         is_plain = gres_tells and not node.has_gpus and node.name not in blocks
-        report = (
-            NodeDomain()
-            if is_plain
-            else _ask(patient, node, partitions.get(node.name, "") if allocate else None)
-        )
+        partition = partitions.get(node.name, "") if allocate else None
+        report = NodeDomain() if is_plain else _ask(patient, node, partition)
         return DiscoveredNode(node.name, *report[:3], blocks.get(node.name, ""), report.trouble)
 
     pool = ThreadPoolExecutor(_AT_ONCE)
@@ -94,10 +91,7 @@ def _ask(slurm: SlurmClient, node: Node, partition: str | None) -> NodeDomain:
 
 
 def silent_nodes(answers: Iterable[DiscoveredNode]) -> list[Finding]:
-    cases = defaultdict(list)
-    for answer in answers:
-        if answer.note:
-            cases[answer.note].append(answer.node)
+    cases = grouped((answer.note, answer.node) for answer in answers if answer.note)
     return [Finding("problem", f"{listed(nodes)}: no answer, as {why}.") for why, nodes in cases.items()]
 
 

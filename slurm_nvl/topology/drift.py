@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.slurm.block_limits import sizes_in_effect
 from slurm_nvl.slurm.conf_file import SlurmConf
@@ -15,10 +15,8 @@ from slurm_nvl.topology.slurm_file import BlockTopology
 
 def between(one: BlockTopology, its_name: str, other: BlockTopology, other_name: str) -> list[Finding]:
     here, there = one.block_of_node(), other.block_of_node()
-    moves = defaultdict(list)
-    for node in here.keys() | there.keys():
-        if here.get(node) != there.get(node):
-            moves[here.get(node, "no rack"), there.get(node, "no rack")].append(node)
+    moved = (node for node in here.keys() | there.keys() if here.get(node) != there.get(node))
+    moves = grouped(((here.get(node, "no rack"), there.get(node, "no rack")), node) for node in moved)
     messages = [
         f"{listed(nodes)}: in {block} by {its_name}, but in {other_block} by {other_name}."
         for (block, other_block), nodes in sorted(moves.items(), key=lambda move: natural_key(str(move[0])))

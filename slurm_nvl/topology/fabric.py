@@ -15,6 +15,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.topology.cabling import claims_from_cables
 from slurm_nvl.topology.findings import Finding, listed
@@ -48,52 +49,37 @@ class FoundRack:
         return self.labels.get(Kind.SLURM_FILE) or self.labels.get(Kind.PREVIOUS)
 
 
-@dataclass
 class Fabric:
-    racks: list[FoundRack]
-    rackless: set[str]  # said to be in no rack
-    findings: list[Finding]
+    """The result is in `racks`, `rackless` and `findings`."""
 
-
-def assemble(sources: Sequence[Source]) -> Fabric:
-    return _Assembly(sources).run()
-
-
-class _Assembly:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
         self.graph: nx.Graph[Hashable] = nx.Graph()
-        self.racks: dict[Domain, FoundRack] = {}
+        self.by_origin: dict[Domain, FoundRack] = {}
         self.rack_of: dict[Hashable, Domain] = {}  # for nodes and domains alike
         self.evidence: dict[str, RackClaim] = {}  # why each node is where it is
         self.overruled: list[RackClaim] = []
         self.ties: dict[str, list[RackClaim]] = {}
         self.findings: list[Finding] = []
         self.unanswered = {node: why for source in sources for node, why in source.unanswered.items()}
-        self.rackless = {node: source for source in sources for node in source.rackless}
+        self.said_rackless = {node: source for source in sources for node in source.rackless}
 
-    def run(self) -> Fabric:
-        claims = defaultdict(list)
-        for claim in claims_from_cables([cable for source in self.sources for cable in source.cables]):
-            claims[Kind.CABLING].append(claim)
-        for source in self.sources:
-            for claim in source.claims:
-                claims[claim.kind].append(claim)
+        cabled = claims_from_cables([cable for source in sources for cable in source.cables])
+        stated = [claim for source in sources for claim in source.claims]
+        claims = grouped((claim.kind, claim) for claim in cabled + stated)
         for kind in sorted(claims):
             self._add(kind, self._settle(claims[kind]))
 
         for node in self.evidence:
-            self.racks[self.rack_of[node]].nodes.append(node)
-        racks = [rack for _, rack in sorted(self.racks.items()) if rack.nodes]
-        _give_names(racks)
-        self._group_as_stated(racks)
+            self.by_origin[self.rack_of[node]].nodes.append(node)
+        self.racks = [rack for _, rack in sorted(self.by_origin.items()) if rack.nodes]
+        self.rackless = self.said_rackless.keys() - self.evidence.keys() - self.unanswered.keys()
+        _give_names(self.racks)
+        self._group_as_stated()
         self._group_by_network()
         self._report_ties()
         self._report_overruled()
         self._report_unplaced()
-        return Fabric(
-            racks, self.rackless.keys() - self.evidence.keys() - self.unanswered.keys(), self.findings
-        )
 
     def _settle(self, claims: list[RackClaim]) -> dict[str, RackClaim]:
         """One claim for each node. Equals that disagree cancel out; a file against itself is refused."""
@@ -102,12 +88,11 @@ class _Assembly:
         settled: dict[str, RackClaim] = {}
         rivals = defaultdict(list)
         for claim in claims:
-            if (first := settled.setdefault(claim.node, claim)) is not claim:
+            if settled.setdefault(claim.node, claim) is not claim:
                 rivals[claim.node].append(claim)
         ties = {}
         for node, others in rivals.items():
-            first = settled[node]
-            if any(other.domain != first.domain for other in others):
+            if any(other.domain != settled[node].domain for other in others):
                 ties[node] = [settled.pop(node), *others]
         if claims[0].kind is not Kind.PREVIOUS:
             _refuse_contradictions(ties.values())
@@ -115,14 +100,12 @@ class _Assembly:
         return settled
 
     def _add(self, kind: Kind, claims: Mapping[str, RackClaim]) -> None:
-        members = defaultdict(list)
-        for claim in claims.values():
-            members[claim.domain].append(claim)
+        members = grouped((claim.domain, claim) for claim in claims.values())
         anchors = self._match(kind, members)
         for label, its_claims in members.items():
             domain, anchor = Domain(kind, label), anchors.get(label)
-            rack = self.racks[anchor] if anchor else FoundRack(domain, labels={kind: label})
-            self.racks[rack.origin] = rack
+            rack = self.by_origin[anchor] if anchor else FoundRack(domain, labels={kind: label})
+            self.by_origin[rack.origin] = rack
             self.graph.add_edge(domain, rack.origin)
             newcomers = {}
             for claim in its_claims:
@@ -131,7 +114,7 @@ class _Assembly:
                         self.overruled.append(claim)
                 elif kind is not Kind.PREVIOUS or self._could_not_tell(claim.node):
                     newcomers[claim.node] = claim
-                elif claim.node not in self.rackless:
+                elif claim.node not in self.said_rackless:
                     rack.absent.append(claim.node)
             self.evidence |= newcomers
             self.graph.add_edges_from((node, domain) for node in newcomers)
@@ -139,8 +122,8 @@ class _Assembly:
             self.rack_of |= dict.fromkeys(part, min(vertex for vertex in part if isinstance(vertex, Domain)))
 
     def _could_not_tell(self, node: str) -> bool:
-        said_rackless = node in self.rackless and self.rackless[node].rackless[node].is_measured
-        return said_rackless or node in self.unanswered or node in self.ties
+        is_unplugged = node in self.said_rackless and self.said_rackless[node].rackless[node].is_measured
+        return is_unplugged or node in self.unanswered or node in self.ties
 
     def _match(self, kind: Kind, members: Mapping[str, list[RackClaim]]) -> dict[str, Domain]:
         """The known rack, if any, that each of these domains is another view of."""
@@ -152,7 +135,7 @@ class _Assembly:
         )
         namesakes = {
             block_name(label).lower(): origin
-            for origin, rack in sorted(self.racks.items(), reverse=True)
+            for origin, rack in sorted(self.by_origin.items(), reverse=True)
             for label in (*rack.labels.values(), _derived_name(origin))
         }
         namesake = {label: namesakes.get(block_name(label).lower()) for label in members}
@@ -161,27 +144,27 @@ class _Assembly:
 
         anchors: dict[str, Domain] = {}
         for label, origin in ranked + by_name:
-            if label not in anchors and kind not in self.racks[origin].labels:
+            if label not in anchors and kind not in self.by_origin[origin].labels:
                 anchors[label] = origin
-                self.racks[origin].labels[kind] = label
+                self.by_origin[origin].labels[kind] = label
         # Two NVL36 cabinets can be one domain. A lone node with a mistyped rack is not such a case.
         for label, origin in ranked:
             if label not in anchors and 2 * overlaps[label, origin] > max(len(members[label]), 2):
                 anchors[label] = origin
                 if kind is not Kind.PREVIOUS:
-                    twin, path = self.racks[origin].labels[kind], members[label][0].path
+                    twin, path = self.by_origin[origin].labels[kind], members[label][0].path
                     message = f"{twin} and {label} in {path} are one NVLink domain, and so one block."
                     self.findings.append(Finding("note", message))
         return anchors
 
-    def _group_as_stated(self, racks: list[FoundRack]) -> None:
+    def _group_as_stated(self) -> None:
         stated = defaultdict(list)
         spelling: dict[str, str] = {}
         for source in self.sources:
             for (kind, label), group in source.groups.items():
                 stated[kind, label.casefold()].append((kind.is_measured, group.casefold(), source.path))
                 spelling[group.casefold()] = min(group, spelling.get(group.casefold(), group))
-        for rack in racks:
+        for rack in self.racks:
             views = sorted(v for kind, label in rack.labels.items() for v in stated[kind, label.casefold()])
             if views:
                 is_measured, group, path = views[0]
@@ -198,7 +181,7 @@ class _Assembly:
             (node, ("switch", leaf))
             for source in self.sources
             for node, leaf in source.uplinks
-            if node in self.evidence and not self.racks[self.rack_of[node]].group
+            if node in self.evidence and not self.by_origin[self.rack_of[node]].group
         ]
         if not uplinks:
             return
@@ -212,7 +195,9 @@ class _Assembly:
         for cables in (uplinks, trunks):
             self.graph.add_edges_from(cables)
             parts = nx.connected_components(self.graph)
-            groups = [[self.racks[vertex] for vertex in part if vertex in self.racks] for part in parts]
+            groups = [
+                [self.by_origin[vertex] for vertex in part if vertex in self.by_origin] for part in parts
+            ]
             groups = [racks for racks in groups if len(racks) > 1]
             for racks in groups:
                 first = min((rack.name for rack in racks), key=natural_key)
@@ -228,7 +213,7 @@ class _Assembly:
         if not claim.kind.is_measured:
             return claim.domain
         origin = self.rack_of.get(Domain(claim.kind, claim.domain))
-        return (origin and self.racks[origin].name) or claim.domain
+        return (origin and self.by_origin[origin].name) or claim.domain
 
     def _report_ties(self) -> None:
         cases = defaultdict(list)
@@ -237,13 +222,13 @@ class _Assembly:
         for (_, origin), nodes in cases.items():
             first, *others = self.ties[nodes[0]]
             other = next(claim for claim in others if claim.domain != first.domain)
-            outcome = f"It goes to {self.racks[origin].name}" if origin else "It is left out"
+            outcome = f"It goes to {self.by_origin[origin].name}" if origin else "It is left out"
             self._problem(f"{self._disagreement(nodes, first, other)}\n{outcome}. Correct one of the two.")
 
     def _report_overruled(self) -> None:
         cases = defaultdict(list)
         for claim in self.overruled:
-            rack = self.racks[self.rack_of[claim.node]]
+            rack = self.by_origin[self.rack_of[claim.node]]
             if claim.kind is not Kind.PREVIOUS:
                 rack.contested += 1
                 cases[claim.kind, claim.domain, rack.name].append(claim)
@@ -254,13 +239,13 @@ class _Assembly:
                 f"It goes to {name}. Correct {claims[0].path}."
             )
         unplugged = defaultdict(list)
-        for node, source in self.rackless.items():
+        for node, source in self.said_rackless.items():
             if node in self.evidence and self.evidence[node].kind is not Kind.PREVIOUS:
                 unplugged[self.rack_of[node], source.rackless[node]].append(node)
         for (origin, _), nodes in unplugged.items():
-            name = self.racks[origin].name
+            name = self.by_origin[origin].name
             self._problem(
-                f"{listed(nodes)}: in no rack by {self.rackless[nodes[0]].path}, but in {name} by "
+                f"{listed(nodes)}: in no rack by {self.said_rackless[nodes[0]].path}, but in {name} by "
                 f"{self.evidence[nodes[0]].where}.\nIt goes to {name}."
             )
 
@@ -324,10 +309,8 @@ def _derived_name(domain: Domain) -> str:
 
 
 def _give_names(racks: list[FoundRack]) -> None:
-    candidates = [
-        (rack, rack.labels[kind]) for kind in _NAMING_ORDER for rack in racks if kind in rack.labels
-    ]
-    candidates = [(rack, block_name(label)) for rack, label in candidates]
+    labelled = [(rack, rack.labels[kind]) for kind in _NAMING_ORDER for rack in racks if kind in rack.labels]
+    candidates = [(rack, block_name(label)) for rack, label in labelled]
     candidates += [(rack, _derived_name(rack.origin)) for rack in racks]
     candidates += [(rack, f"{_derived_name(rack.origin)}-{digest(rack.origin.label)}") for rack in racks]
     taken = set()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, require_support
 from slurm_nvl.topology import render
-from slurm_nvl.topology.fabric import assemble
+from slurm_nvl.topology.fabric import Fabric
 from slurm_nvl.topology.findings import Finding, listed, worst_first
 from slurm_nvl.topology.layout import Layout, TargetSlurm, lay_out
 from slurm_nvl.topology.names import respellings
@@ -55,7 +55,7 @@ def generate(
         advice = "If those are not Slurm's names, add a CSV with the columns node,instance_id."
         findings.append(Finding("note", f"{listed(unnamed)}: named by instance id.\n{advice}"))
 
-    fabric = assemble([*sources, *([from_slurm_file(previous, Kind.PREVIOUS)] if previous else [])])
+    fabric = Fabric([*sources, *([from_slurm_file(previous, Kind.PREVIOUS)] if previous else [])])
     findings += fabric.findings
     if not fabric.racks:
         raise _refusal(f"there is no rack in {inventories}.", findings, _why_no_rack(sources))
@@ -82,10 +82,7 @@ def _unify_names(sources: list[Source], target: TargetSlurm) -> set[str]:
 
 
 def _missing_pages(sources: Sequence[Source]) -> list[Finding]:
-    pages = defaultdict(list)
-    for source in sources:
-        if source.page:
-            pages[source.page[0]].append((source.page[1], source.path))
+    pages = grouped((source.page[0], (source.page[1], source.path)) for source in sources if source.page)
     return [
         Finding("problem", f"{files[-1][1]} is one page of a longer {system} export. Add the other pages.")
         for system, files in pages.items()

@@ -14,7 +14,7 @@ from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.conf_file import read_slurm_conf
 from slurm_nvl.slurm.errors import SlurmError
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, OLDEST_RELEASE, Release, reads_yaml
-from slurm_nvl.topology import slurm_file
+from slurm_nvl.topology import settings, slurm_file
 from slurm_nvl.topology.layout import TargetSlurm
 from slurm_nvl.topology.slurm_file import Block, BlockTopology, Form, TopologyFile
 from slurm_nvl.topology.sources import HEAD, MAX_FILE_BYTES, Source
@@ -24,20 +24,19 @@ def find_target(
     slurm: SlurmClient, release: Release | None, slurm_conf: str | None, rack_size: int | None, form: Form
 ) -> TargetSlurm:
     """What is not given comes from this machine. With no Slurm, the file is made to load on every release."""
+    rack_size = rack_size or settings.load().rack_size
     local = os.environ.get("SLURM_CONF") or os.path.join(slurm_folder(), "slurm.conf")
     conf = read_slurm_conf(slurm_conf or local) if slurm_conf or os.path.exists(local) else None
     try:
         return TargetSlurm(release or slurm.release(), conf, rack_size)
     except SlurmError:
-        return TargetSlurm(
-            FLEXIBLE_RELEASE if form == "yaml" else OLDEST_RELEASE, conf, rack_size, is_assumed=True
-        )
+        assumed = FLEXIBLE_RELEASE if form == "yaml" else OLDEST_RELEASE
+        return TargetSlurm(assumed, conf, rack_size, is_assumed=True)
 
 
 def path_of(target: TargetSlurm, form: Form) -> str:
-    return os.path.join(
-        os.path.dirname(target.conf.path) if target.conf else slurm_folder(), f"topology.{form}"
-    )
+    folder = os.path.dirname(target.conf.path) if target.conf else slurm_folder()
+    return os.path.join(folder, f"topology.{form}")
 
 
 def form_in_use(target: TargetSlurm) -> Form:
@@ -88,10 +87,6 @@ def loaded_racks(slurm: SlurmClient) -> BlockTopology:
     if not any(block.nodes for block in topology.blocks):
         raise NvlError("slurmctld has no blocks.\nName an inventory to draw, or `nvl topology apply` one.")
     return topology
-
-
-def controller_release(slurm: SlurmClient) -> Release:
-    return Release.parse(slurm.config().get("SLURM_VERSION", ""))
 
 
 def refuse_overwriting(path: str, sources: Sequence[Source]) -> None:

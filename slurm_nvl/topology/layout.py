@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.hostlist import natural_key
 from slurm_nvl.model.racks import NVL72_NODES
 from slurm_nvl.model.words import counted
@@ -14,7 +15,7 @@ from slurm_nvl.slurm.block_limits import MAX_BLOCK_LEVEL
 from slurm_nvl.slurm.conf_file import SlurmConf
 from slurm_nvl.slurm.releases import FLEXIBLE_RELEASE, Release, allows_short_blocks
 from slurm_nvl.topology.fabric import Fabric, FoundRack
-from slurm_nvl.topology.findings import Finding, Level, listed
+from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.names import block_name
 from slurm_nvl.topology.slurm_file import Block, BlockTopology
 from slurm_nvl.topology.sources import Kind
@@ -40,8 +41,11 @@ class Layout:
     left_out: list[Block] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
-    def say(self, level: Level, message: str) -> None:
-        self.findings.append(Finding(level, message))
+    def note(self, message: str) -> None:
+        self.findings.append(Finding("note", message))
+
+    def problem(self, message: str) -> None:
+        self.findings.append(Finding("problem", message))
 
 
 def lay_out(fabric: Fabric, target: TargetSlurm, former: BlockTopology | None = None) -> Layout:
@@ -49,7 +53,7 @@ def lay_out(fabric: Fabric, target: TargetSlurm, former: BlockTopology | None = 
     layout = Layout(rackless=set(fabric.rackless))
     base = target.rack_size or base_size(fabric.racks, former)
     if not target.rack_size and base < _NVL36_NODES and _all_measured(fabric.racks):
-        layout.say("note", f"a full rack is taken to have {counted(base, 'node')}. If not, give --rack-size.")
+        layout.note(f"a full rack is taken to have {counted(base, 'node')}. If not, give --rack-size.")
     racks = sorted(fabric.racks, key=lambda rack: natural_key(rack.name))
     racks = _with_absent_nodes(racks, fabric.rackless, base, target, layout)
     if target.conf:
@@ -95,22 +99,21 @@ def _with_absent_nodes(
 ) -> list[FoundRack]:
     must_be_full = not allows_short_blocks(target.release)
     stems = Counter(stem for rack in racks for stem in {_stem(node) for node in rack.nodes})
-    unclaimed = defaultdict(list)
-    if target.conf and must_be_full:
-        for node in target.conf.nodes.difference(rackless, *(rack.nodes + rack.absent for rack in racks)):
-            unclaimed[_stem(node)].append(node)
+    claimed = (rack.nodes + rack.absent for rack in racks)
+    free = target.conf.nodes.difference(rackless, *claimed) if target.conf and must_be_full else ()
+    unclaimed = grouped((_stem(node), node) for node in free)
 
     completed = []
     for rack in racks:
         kept = []
         # A node struck from a written inventory is meant to go, unless its rack would go with it.
         if rack.origin.kind.is_measured or rack.origin.kind is Kind.PREVIOUS or must_be_full:
-            absent = [node for node in rack.absent if not target.conf or node in target.conf.nodes]
-            kept = sorted(absent, key=natural_key)[: max(base - len(_known(rack.nodes, target)), 0)]
+            room = max(base - len(_known(rack.nodes, target)), 0)
+            kept = sorted(_known(rack.absent, target), key=natural_key)[:room]
         if kept:
-            layout.say("note", f"{listed(kept)}: in no inventory, but kept in {rack.name} as before.")
+            layout.note(f"{listed(kept)}: in no inventory, but kept in {rack.name} as before.")
         if gap := _gap_fillers(rack.nodes + kept, base, unclaimed, stems):
-            layout.say("note", f"{listed(gap)}: in slurm.conf alone, but fits {rack.name}.")
+            layout.note(f"{listed(gap)}: in slurm.conf alone, but fits {rack.name}.")
         completed.append(replace(rack, nodes=rack.nodes + kept + gap))
     return completed
 
@@ -142,21 +145,16 @@ def _admit(rack: FoundRack, base: int, target: TargetSlurm, layout: Layout) -> b
     known = _known(rack.nodes, target)
     if target.conf and len(known) < len(rack.nodes):
         strangers = listed(set(rack.nodes) - target.conf.nodes)
-        layout.say(
-            "problem", f"{strangers}: in {rack.name}, but not in {target.conf.path}, so Slurm skips it."
-        )
+        layout.problem(f"{strangers}: in {rack.name}, but not in {target.conf.path}, so Slurm skips it.")
     if len(known) > base:
-        layout.say(
-            "problem", f"{rack.name} has {len(known)} nodes, more than a rack's {base}. It is written."
-        )
+        layout.problem(f"{rack.name} has {len(known)} nodes, more than a rack's {base}. It is written.")
     if len(known) >= base:
         return True
     if allows_short_blocks(target.release):
-        layout.say("note", f"{rack.name} has {len(known)} of {base} nodes.")
+        layout.note(f"{rack.name} has {len(known)} of {base} nodes.")
         return True
     layout.left_out.append(_block(rack))
-    layout.say(
-        "problem",
+    layout.problem(
         f"RACK {rack.name} IS LEFT OUT, and no job will be placed by rack on {listed(rack.nodes)}.\n"
         f"It has {len(known)} of {base} nodes, and Slurm {target.release} dies on a short block.\n"
         "List the missing nodes in the inventory and in slurm.conf (they may be down), "
@@ -174,9 +172,7 @@ def _block(rack: FoundRack) -> Block:
 
 def _by_group(racks: list[FoundRack], can_pad: bool, layout: Layout) -> tuple[list[Block], list[int]]:
     """Slurm's larger blocks are aligned runs of 2, 4, 8... racks, so each group must start such a run."""
-    members = defaultdict(list)
-    for rack in racks:
-        members[rack.group or ""].append(_block(rack))
+    members = grouped((rack.group or "", _block(rack)) for rack in racks)
     largest = max((len(blocks) for group, blocks in members.items() if group), default=1)
     span = 1 << min((largest - 1).bit_length(), MAX_BLOCK_LEVEL)
     order = sorted(members, key=lambda group: (not group, natural_key(group)))
@@ -184,8 +180,7 @@ def _by_group(racks: list[FoundRack], can_pad: bool, layout: Layout) -> tuple[li
         # Only the last run may be incomplete.
         incomplete = [group for group in order if len(members[group]) % span]
         if len(incomplete) > 1:
-            layout.say(
-                "note",
+            layout.note(
                 f"groups lie side by side but get no block size of their own: {len(incomplete)} of them "
                 f"would need padding to {span} racks, which came with Slurm {FLEXIBLE_RELEASE}.",
             )
@@ -223,9 +218,7 @@ def _as_before(
         blocks.pop()
     spans = sorted({size // former.base_size for size in former.sizes if is_level(size, former.base_size)})
     if not can_pad and not all(block.nodes for block in blocks):
-        layout.say(
-            "note", f"the larger block sizes are dropped: a gap needs Slurm {FLEXIBLE_RELEASE}'s padding."
-        )
+        layout.note(f"the larger block sizes are dropped: a gap needs Slurm {FLEXIBLE_RELEASE}'s padding.")
         blocks, spans = [block for block in blocks if block.nodes], [1]
     return blocks + [_block(rack) for rack in racks if rack.name not in placed], spans
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from slurm_nvl.errors import NvlError
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.slurm.block_limits import MAX_NAME_DIGITS
 from slurm_nvl.slurm.conf_file import SlurmConf
 from slurm_nvl.slurm.releases import allows_short_blocks, require_support
@@ -103,10 +104,7 @@ def _against_slurm_conf(file: TopologyFile, conf: SlurmConf) -> Complaints:
         topology.name if file.form == "yaml" else "default": {block.name for block in topology.blocks}
         for topology in file.topologies
     }
-    askers = defaultdict(list)
-    for node, places in conf.self_placed.items():
-        for wanted in places.split(","):
-            askers[wanted].append(node)
+    askers = grouped((want, node) for node, wants in conf.self_placed.items() for want in wants.split(","))
     for wanted, nodes in askers.items():
         name, _, block = wanted.partition(":")
         if name not in names or (block and block not in blocks.get(name, {block})):

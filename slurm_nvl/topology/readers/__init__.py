@@ -12,7 +12,7 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
 from slurm_nvl.tables import Header
 from slurm_nvl.topology import slurm_file
-from slurm_nvl.topology.readers import columns, domains, exports, fanout, infiniband, netbox, plain, table
+from slurm_nvl.topology.readers import columns, domains, exports, fanout, infiniband, netbox, plain
 from slurm_nvl.topology.sources import HEAD, MAX_FILE_BYTES, Kind, Source, UnrecognisedError
 
 MAX_FILES = 100_000
@@ -88,8 +88,7 @@ def read(text: str, path: str) -> Source:
     elif head.startswith(("PK\x03\x04", "\xd0\xcf")):
         raise UnrecognisedError(f"{path} is a workbook or an archive.\nSave the sheet as CSV, or unpack it.")
     elif form := slurm_file.form_of(head):
-        file = slurm_file.parse(text, path, form)
-        return from_slurm_file(file, Kind.SLURM_FILE)
+        return from_slurm_file(slurm_file.parse(text, path, form), Kind.SLURM_FILE)
     elif _JSON.match(head):
         _read_json(text, source)
     elif _YAML.search(head):
@@ -100,7 +99,7 @@ def read(text: str, path: str) -> Source:
         fanout.read(text, source)
     elif nvidia_smi.is_report(head) or nvidia_smi.is_failure(head):
         _read_one_node(text, source)
-    elif header := table.find_header(text, _is_inventory):
+    elif header := columns.find_header(text, _is_inventory):
         _read_table(text, header, source)
     elif fanout.is_uuid_list(head):
         fanout.read_uuid_list(text, source)
@@ -142,7 +141,7 @@ def _is_inventory(fields: Collection[str]) -> bool:
 
 
 def _read_table(text: str, header: Header, source: Source) -> None:
-    fields, rows = columns.find(header.cells), table.rows(text, header, source)
+    fields, rows = columns.find(header.cells), columns.rows(text, header, source)
     if "uuid" in fields:
         # In nvidia-smi's own CSV, `name` is the GPU's and `hostname` is seldom set.
         is_nvidia_smi = header.cells[fields["uuid"]].strip().lower().startswith("fabric.")
@@ -159,7 +158,7 @@ def _read_table(text: str, header: Header, source: Source) -> None:
         plain.read_cabling(rows, source)
 
 
-def _names_no_host(rows: list[tuple[int, table.Row]]) -> bool:
+def _names_no_host(rows: list[tuple[int, columns.Row]]) -> bool:
     return all(not row["node"] or " " in row["node"] for _, row in rows)
 
 

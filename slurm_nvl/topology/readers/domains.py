@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from slurm_nvl import nvidia_smi
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.topology.names import tidy
-from slurm_nvl.topology.readers import table
+from slurm_nvl.topology.readers import columns
 from slurm_nvl.topology.sources import Kind, Source
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -36,8 +36,8 @@ def parse(text: str, source: Source) -> NodeDomain:
             return judge(*nvidia_smi.parse_fabric(text))
         except nvidia_smi.GarbledError as error:
             return NodeDomain(trouble=str(error))
-    if header := table.find_header(text, lambda fields: "uuid" in fields):
-        return _judge_rows([row for _, row in table.rows(text, header, source)])
+    if header := columns.find_header(text, lambda fields: "uuid" in fields):
+        return _judge_rows([row for _, row in columns.rows(text, header, source)])
     if found := UUID.findall(text):
         return judge({"cluster": uuid, "clique": clique} for uuid, clique in found)
     first_line = text.strip().partition("\n")[0]
@@ -46,7 +46,7 @@ def parse(text: str, source: Source) -> NodeDomain:
     return NodeDomain(trouble=f"{first_line!r:.100}" if first_line else "there is no output")
 
 
-def _judge_rows(rows: list[table.Row]) -> NodeDomain:
+def _judge_rows(rows: list[columns.Row]) -> NodeDomain:
     if not rows:
         return NodeDomain(trouble="nvidia-smi lists no GPU")
     gpus = (row | {"status": row.get("fabric_status", ""), "cluster": row["uuid"]} for row in rows)
@@ -71,9 +71,8 @@ def judge(gpus: Iterable[nvidia_smi.Gpu], tray: str = "") -> NodeDomain:
             number = re.fullmatch(r"0*([0-9]{1,10})(?:\.0)?", found[2] or clique)
             domains.add((found[1].lower(), number[1] if number else ""))
     if len(domains) > 1:
-        return NodeDomain(
-            trouble=f"its GPUs are in different domains, {' and '.join(map('.'.join, sorted(domains)))}"
-        )
+        names = " and ".join(map(".".join, sorted(domains)))
+        return NodeDomain(trouble=f"its GPUs are in different domains, {names}")
     return NodeDomain(*domains.pop(), tray) if domains else NodeDomain(trouble=trouble)
 
 
@@ -87,12 +86,9 @@ def record(domain: NodeDomain, nodes: list[str], line: int, source: Source) -> N
         source.put(nodes, Kind.FABRIC_MANAGER, domain.uuid, line)
 
 
-def read_rows(rows: Iterable[tuple[int, table.Row]], source: Source) -> None:
+def read_rows(rows: Iterable[tuple[int, columns.Row]], source: Source) -> None:
     """A table of nodes and their UUIDs, as `discover` writes it, or with a row for each GPU."""
-    by_node = defaultdict(list)
-    for line, row in rows:
-        for node in source.hosts(row["node"], line):
-            by_node[node].append((line, row))
+    by_node = grouped((node, (line, row)) for line, row in rows for node in source.hosts(row["node"], line))
     for node, numbered_rows in by_node.items():
         line, first = numbered_rows[0]
         domain = _judge_rows([row for _, row in numbered_rows])

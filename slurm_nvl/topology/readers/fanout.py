@@ -23,14 +23,13 @@ _PREFIXED_OUTPUT = re.compile(
 _FIELD_NAMES = ("clusteruuid", "uuid")
 
 
-def is_output(text: str) -> bool:
-    head = text[:HEAD]
+def is_output(head: str) -> bool:
     first = _PREFIXED_OUTPUT.search(head)
     return bool(_BANNER.search(head) or (first and first[0].partition(":")[0].lower() not in _FIELD_NAMES))
 
 
-def is_uuid_list(text: str) -> bool:
-    return bool(_HOST_AND_UUID.search(text[:HEAD]))
+def is_uuid_list(head: str) -> bool:
+    return bool(_HOST_AND_UUID.search(head))
 
 
 def read(text: str, source: Source) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from slurm_nvl.topology.names import is_safe
-from slurm_nvl.topology.sources import HEAD, Source
+from slurm_nvl.topology.sources import Source
 
 _DEVICE = re.compile(r'^(Switch|Ca|Rt)\s+\d+\s+"([SHR]-[0-9a-f]+)"', re.IGNORECASE | re.MULTILINE)
 # An adapter that knows its host calls itself "host mlx5_0" or "host HCA-1".
@@ -13,8 +13,8 @@ _PORT_TO_HOST = re.compile(r'\s*\[\d+\]\S*\s+"H-[^#]*#\s*"([^\s"]+)(?: [^\s"]+)?
 _PORT_TO_SWITCH = re.compile(r'\s*\[\d+\]\S*\s+"(S-[0-9a-fA-F]+)"')
 
 
-def is_output(text: str) -> bool:
-    return bool(_DEVICE.search(text[:HEAD]))
+def is_output(head: str) -> bool:
+    return bool(_DEVICE.search(head))
 
 
 def read(text: str, source: Source) -> None:

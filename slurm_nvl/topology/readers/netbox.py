@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.model.words import counted
 from slurm_nvl.topology.findings import Finding
-from slurm_nvl.topology.readers.table import Row
+from slurm_nvl.topology.readers.columns import Row
 from slurm_nvl.topology.sources import Kind, Source
 
 _OTHER_EQUIPMENT = re.compile(
@@ -35,9 +35,7 @@ def read_rows(rows: Iterable[tuple[int, Row]], source: Source) -> None:
         source.findings.append(Finding("note", message))
 
     # A rack's name is unique only within its site and location.
-    places = defaultdict(set)
-    for _, row in devices:
-        places[row["rack"]].add(_place(row))
+    places = grouped({(row["rack"], _place(row)) for _, row in devices})
     for line, row in devices:
         rack = row["rack"]
         if rack and len(places[rack]) > 1:

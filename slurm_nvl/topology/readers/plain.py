@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from slurm_nvl.model.grouping import grouped
 from slurm_nvl.topology.findings import Finding, listed
 from slurm_nvl.topology.names import tidy
 from slurm_nvl.topology.readers import columns
-from slurm_nvl.topology.readers.table import Row
+from slurm_nvl.topology.readers.columns import Row
 from slurm_nvl.topology.sources import Cable, Kind, Source
 
 MAX_CABLES = 2_000_000
@@ -42,15 +42,11 @@ def read_rows(rows: Iterable[tuple[int, Row]], source: Source) -> None:
 
 
 def _note_shared_trays(source: Source) -> None:
-    tenants = defaultdict(set)
-    for claim in source.claims:
-        if claim.node in source.trays:
-            tenants[claim.domain, source.trays[claim.node]].add(claim.node)
-    for (rack, tray), nodes in tenants.items():
-        if len(nodes) > 1:
-            source.findings.append(
-                Finding("note", f"{source.path}: {listed(nodes)} share tray {tray} of {rack}.")
-            )
+    placed = (claim for claim in source.claims if claim.node in source.trays)
+    for (rack, tray), nodes in grouped(((c.domain, source.trays[c.node]), c.node) for c in placed).items():
+        if len(set(nodes)) > 1:
+            message = f"{source.path}: {listed(set(nodes))} share tray {tray} of {rack}."
+            source.findings.append(Finding("note", message))
 
 
 def read_cabling(rows: Iterable[tuple[int, Row]], source: Source) -> None:
@@ -73,10 +69,8 @@ def read_document(document: Any, source: Source) -> None:
         racks = next((value for key, value in document.items() if columns.key(key) == "racks"), None)
     if isinstance(racks, dict):
         for name, value in racks.items():
-            line = getattr(racks, "lines", {}).get(name, 0)
-            _read_rack(
-                {"rack": name} | (value if isinstance(value, dict) else {"nodes": value}), line, source
-            )
+            entry = value if isinstance(value, dict) else {"nodes": value}
+            _read_rack({"rack": name} | entry, getattr(racks, "lines", {}).get(name, 0), source)
     elif isinstance(racks, list) and all(isinstance(rack, dict) for rack in racks):
         for rack in racks:
             _read_rack(rack, getattr(rack, "line", 0), source)
