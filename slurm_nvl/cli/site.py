@@ -43,10 +43,8 @@ def doctor(
     from slurm_nvl.site.doctor import ProbeTarget, examine
     from slurm_nvl.slurm.command_client import CommandClient
 
-    trial = (
-        ProbeTarget(hostlist.expand(nodelist or ""), partition) if probe or nodelist or partition else None
-    )
-    findings = examine(CommandClient(), trial, daemon_user)
+    trial = ProbeTarget(hostlist.expand(nodelist or ""), partition)
+    findings = examine(CommandClient(), trial if probe or nodelist or partition else None, daemon_user)
     levels = Counter(finding.level for finding in findings)
     failed = bool(levels["problem"] or (strict and levels["warning"]))
     if as_json:

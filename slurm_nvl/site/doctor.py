@@ -15,14 +15,14 @@ import slurm_nvl
 from slurm_nvl.errors import NvlError
 from slurm_nvl.files import read_text
 from slurm_nvl.model.racks import LoadedTopology
-from slurm_nvl.model.scheduling_rules import Partition
 from slurm_nvl.settings import slurm_folder
 from slurm_nvl.site import bundle, host_checks, install, machine, probe, sections, slurm_checks
 from slurm_nvl.site.host_checks import FolderFacts
 from slurm_nvl.site.results import CheckResult, ControllerConfig, Fix
+from slurm_nvl.site.sections import SettingsSections
 from slurm_nvl.slurm import conf_file
 from slurm_nvl.slurm.client import SlurmClient
-from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
+from slurm_nvl.slurm.errors import SlurmError, unless_refused
 from slurm_nvl.slurm.programs import locate
 
 CHECKS = (
@@ -46,23 +46,19 @@ def examine(
         found += _examine_cluster(slurm, settings, trial, daemon_user)
     except SlurmError as error:
         found.append(CheckResult("slurm", "problem", " ".join(str(error).split("\n"))))
-    return sorted(_without_stale_praise(found), key=lambda finding: CHECKS.index(finding.check))
-
-
-def _without_stale_praise(found: Sequence[CheckResult]) -> list[CheckResult]:
-    """Several judges serve one check, and it is in order only if none objects."""
+    # Several judges serve one check, and it is in order only if none objects.
     objected = {finding.check for finding in found if finding.level in ("warning", "problem")}
-    return [finding for finding in found if finding.level != "ok" or finding.check not in objected]
+    found = [finding for finding in found if finding.level != "ok" or finding.check not in objected]
+    return sorted(found, key=lambda finding: CHECKS.index(finding.check))
 
 
 def _examine_cluster(
-    slurm: SlurmClient,
-    settings: sections.SettingsSections,
-    trial: ProbeTarget | None,
-    daemon_user: str | None,
+    slurm: SlurmClient, settings: SettingsSections, trial: ProbeTarget | None, daemon_user: str | None
 ) -> list[CheckResult]:
     config = _read_config(slurm)
-    visible = _read_partitions(slurm)
+    visible = []
+    with unless_refused():  # PrivateData, which has a check of its own
+        visible = list(slurm.partitions().values())
     topology = _read_racks(slurm, [partition.topology for partition in visible])
     racks = topology.racks
     found = [
@@ -113,15 +109,6 @@ def _read_config(slurm: SlurmClient) -> ControllerConfig:
     return ControllerConfig(values, values.get("SLURM_CONF", path), origins)
 
 
-def _read_partitions(slurm: SlurmClient) -> list[Partition]:
-    try:
-        return list(slurm.partitions().values())
-    except SlurmDownError:
-        raise
-    except SlurmError:
-        return []  # PrivateData, which has a check of its own
-
-
 def _read_racks(slurm: SlurmClient, topologies: Sequence[str]) -> LoadedTopology:
     """Of the default topology, else of the first named one that has blocks."""
     candidates = map(slurm.topology, dict.fromkeys(["", *topologies]))
@@ -144,18 +131,15 @@ def _state_folder(setting: str) -> FolderFacts:
     path = os.path.expanduser(setting.replace("{user}", pwd.getpwuid(os.getuid()).pw_name))
     existing = machine.nearest_existing(path)
     writable = os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
-    return FolderFacts(
-        path, machine.file_system(existing), writable, os.getuid() == 0 and setting.startswith("~")
-    )
+    roots_home = os.getuid() == 0 and setting.startswith("~")
+    return FolderFacts(path, machine.file_system(existing), writable, roots_home)
 
 
 def _installation() -> list[FolderFacts]:
     """A job starts this very package with this very Python."""
-    package = os.path.dirname(slurm_nvl.__file__)
+    package, closed = os.path.dirname(slurm_nvl.__file__), machine.closed_to_others(slurm_nvl.__file__)
     return [
-        FolderFacts(
-            package, machine.file_system(package), closed=machine.closed_to_others(slurm_nvl.__file__)
-        ),
+        FolderFacts(package, machine.file_system(package), closed=closed),
         FolderFacts(sys.executable, "", closed=machine.closed_to_others(sys.executable)),
     ]
 

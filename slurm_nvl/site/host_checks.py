@@ -18,6 +18,9 @@ _LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "overlay", "tmpfs", "xfs
 _MOVE_STATE = Fix(
     "In nvl.yaml, name a folder that every node mounts", ("run:", "  state_dir: /SHARED/{user}/nvl")
 )
+_WRITE_PEERS = Fix(
+    "On those nodes, enable nvl-imex-nodes.service, or run", (f"nvl health imex --output {IMEX_PEERS}",)
+)
 _ASK_A_USER = CheckResult(
     "folders",
     "unknown",
@@ -66,9 +69,8 @@ def hooks(
         found.append(CheckResult("hooks", "warning", "HealthCheckProgram never runs.", fix))
     if ours["Prolog"] and "Alloc" not in config.items_of("PrologFlags"):
         fix = config.set("PrologFlags", ",".join([*config.items_of("PrologFlags"), "Alloc"]))
-        found.append(
-            CheckResult("hooks", "warning", "A node is checked only at a job's first step on it.", fix)
-        )
+        message = "A node is checked only at a job's first step on it."
+        found.append(CheckResult("hooks", "warning", message, fix))
     return or_ok(found, "hooks", "the prolog, the epilog and the periodic check call nvl")
 
 
@@ -77,9 +79,8 @@ def hooks_path(slurm_programs: str, searched: Sequence[str]) -> list[CheckResult
     if slurm_programs in (*USUAL_FOLDERS, *searched):
         return []
     fix = Fix("In nvl.yaml, set", ("health:", f"  path: [{', '.join([*searched, slurm_programs])}]"))
-    return [
-        CheckResult("hooks", "warning", f"The hooks may not find Slurm's commands in {slurm_programs}.", fix)
-    ]
+    message = f"The hooks may not find Slurm's commands in {slurm_programs}."
+    return [CheckResult("hooks", "warning", message, fix)]
 
 
 def hook_files(machines: Sequence[Machine], nodes: Iterable[str]) -> list[CheckResult]:
@@ -104,9 +105,8 @@ def folders(state: FolderFacts, installation: Sequence[FolderFacts], for_everyon
     """What can be told without a job. A local file system may still be exported, so that proves nothing."""
     found = []
     if not state.writable:
-        found.append(
-            CheckResult("folders", "problem", f"You cannot write runs' state to {state.path}.", _MOVE_STATE)
-        )
+        message = f"You cannot write runs' state to {state.path}."
+        found.append(CheckResult("folders", "problem", message, _MOVE_STATE))
     for closed in dict.fromkeys(folder.closed for folder in installation if for_everyone and folder.closed):
         message = f"Users cannot run this nvl: {closed} is closed to them. Install nvl elsewhere, or open it."
         found.append(CheckResult("folders", "warning", message, run(f"chmod o+x {closed}")))
@@ -120,11 +120,8 @@ def sharing(state: FolderFacts, installation: Sequence[FolderFacts]) -> list[Che
     if not local:
         return [CheckResult("folders", "ok", f"nvl and {state.path} are not on a local file system")]
     message = f"{local[0].path} is on this machine's own {local[0].file_system}; the nodes must see it too."
-    return [
-        CheckResult(
-            "folders", "unknown", message, Fix("To try it in a short job, run", ("nvl doctor --probe",))
-        )
-    ]
+    fix = Fix("To try it in a short job, run", ("nvl doctor --probe",))
+    return [CheckResult("folders", "unknown", message, fix)]
 
 
 def daemon_folder(user: str, path: str, owner: str | None) -> list[CheckResult]:
@@ -155,10 +152,8 @@ def probed(
     else:
         complain(apart, f"{state.path} is not the same folder.", _MOVE_STATE)
     for answer in answers:
-        if answer.unreachable:
-            complain(
-                [answer.node], f"no TCP connection opens to {answer.unreachable}. A run's nodes need that."
-            )
+        if peer := answer.unreachable:
+            complain([answer.node], f"no TCP connection opens to {peer}. A run's nodes need that.")
     if not answers:
         return [CheckResult("probe", "unknown", "The trial job printed nothing.")]
     names = hostlist.compress(answer.node for answer in answers)
@@ -170,25 +165,18 @@ def imex_peers(machines: Sequence[Machine], racks: Sequence[Rack]) -> list[Check
     found = []
     by_name = {machine.name: machine for machine in machines}
     for rack in racks:
-        lists = {node: by_name[node].imex_peers for node in rack.nodes if node in by_name}
-        short = [
-            node for node, peers in lists.items() if peers is not None and len(set(peers)) < len(rack.nodes)
-        ]
-        if missing := [node for node, peers in lists.items() if peers is None]:
+        seen = [by_name[node] for node in rack.nodes if node in by_name]
+        lists = {each.name: tuple(each.imex_peers) for each in seen if each.imex_peers is not None}
+        if missing := [each.name for each in seen if each.name not in lists]:
             message = f"On {hostlist.compress(missing)}, there is no {IMEX_PEERS}."
             found.append(CheckResult("imex", "warning", message, _WRITE_PEERS))
-        if short:
+        if short := [node for node, peers in lists.items() if len(set(peers)) < len(rack.nodes)]:
             message = (
                 f"On {hostlist.compress(short)}, {IMEX_PEERS} lists fewer than the {len(rack.nodes)} nodes "
                 f"of {rack.name}, so a spare may be left out."
             )
             found.append(CheckResult("imex", "problem", message, _WRITE_PEERS))
-        elif len({tuple(peers) for peers in lists.values() if peers is not None}) > 1:
+        elif len(set(lists.values())) > 1:
             message = f"{IMEX_PEERS} differs between the nodes of {rack.name}."
             found.append(CheckResult("imex", "problem", message, _WRITE_PEERS))
     return found
-
-
-_WRITE_PEERS = Fix(
-    "On those nodes, enable nvl-imex-nodes.service, or run", (f"nvl health imex --output {IMEX_PEERS}",)
-)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import sys
@@ -63,7 +64,9 @@ def outcome(new: str, present: str | None, last_shipped: str | None) -> Outcome:
 def install(files: Mapping[str, str], folder: str) -> dict[str, Outcome]:
     """The outcome for each path. In a conflict the site's file stays, and ours goes beside it."""
     manifest = os.path.join(folder, MANIFEST)
-    last_shipped = _read_manifest(manifest)
+    last_shipped = _Manifest()
+    with contextlib.suppress(NvlError):  # without a readable one, every file that differs is the site's own
+        last_shipped = stored.load(_Manifest, read_bytes(manifest), manifest)
     digests = {name: _digest(text.encode()) for name, text in files.items()}
     outcomes = {}
     for name, text in files.items():
@@ -80,14 +83,6 @@ def install(files: Mapping[str, str], folder: str) -> dict[str, Outcome]:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _read_manifest(path: str) -> _Manifest:
-    """Without a readable one, every file that differs counts as the site's own."""
-    try:
-        return stored.load(_Manifest, read_bytes(path), path)
-    except NvlError:
-        return _Manifest()
 
 
 def _make_folder(path: str) -> None:

@@ -10,7 +10,7 @@ from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from slurm_nvl.settings import Section, load_section, settings_path
-from slurm_nvl.site.results import CheckResult, Fix, or_ok
+from slurm_nvl.site.results import CheckResult, Fix, Level, or_ok
 from slurm_nvl.slurm.connect import SlurmSettings
 from slurm_nvl.submit.nvl_options import SubmitSettings
 from slurm_nvl.topology.settings import TopologySettings
@@ -44,29 +44,18 @@ def read() -> tuple[SettingsSections, list[CheckResult]]:
     load("capacity", CapacitySettings)
     load("slurm", SlurmSettings)
     path = settings_path()
-    found = [CheckResult("settings", "problem", text) for text in complaints] or _disagreements(
-        sections, path
-    )
-    found += _held_back(sections, path)
-    return sections, or_ok(found, "settings", path or "no nvl.yaml, so the defaults hold")
+    found = [CheckResult("settings", "problem", text) for text in complaints]
 
+    def object_to(level: Level, message: str, *lines: str) -> None:
+        found.append(CheckResult("settings", level, message, Fix(f"In {path}, set", lines)))
 
-def _disagreements(sections: SettingsSections, path: str | None) -> list[CheckResult]:
-    written, watched = sections.health.verdict_file, sections.run.verdict_file
-    if written == watched:
-        return []
-    fix = Fix(f"In {path}, set", ("run:", f"  verdict_file: {written}"))
-    return [CheckResult("settings", "problem", f"The hooks write {written}, but runs watch {watched}.", fix)]
-
-
-def _held_back(sections: SettingsSections, path: str | None) -> list[CheckResult]:
-    found = []
-    if sections.health.mode != "act":
-        message = f"health.mode is {sections.health.mode}, so no GPU fault drains a node or reaches a run."
-        found.append(
-            CheckResult("settings", "warning", message, Fix(f"In {path}, set", ("health:", "  mode: act")))
-        )
+    written, watched, mode = sections.health.verdict_file, sections.run.verdict_file, sections.health.mode
+    if written != watched and not complaints:
+        message = f"The hooks write {written}, but runs watch {watched}."
+        object_to("problem", message, "run:", f"  verdict_file: {written}")
+    if mode != "act":
+        message = f"health.mode is {mode}, so no GPU fault drains a node or reaches a run."
+        object_to("warning", message, "health:", "  mode: act")
     if sections.defrag.observe_only:
-        fix = Fix(f"In {path}, set", ("defrag:", "  observe_only: false"))
-        found.append(CheckResult("settings", "warning", "defrag only observes, and frees no rack.", fix))
-    return found
+        object_to("warning", "defrag only observes, and frees no rack.", "defrag:", "  observe_only: false")
+    return sections, or_ok(found, "settings", path or "no nvl.yaml, so the defaults hold")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.racks import Rack
-from slurm_nvl.site.results import CheckResult, ControllerConfig, Fix, Level, or_ok, run
+from slurm_nvl.site.results import CheckResult, ControllerConfig, Level, or_ok, run
 from slurm_nvl.slurm import releases
 from slurm_nvl.slurm.releases import OLDEST_RELEASE, Release
 
@@ -55,41 +55,39 @@ def release(controller: str, client: Release) -> list[CheckResult]:
 
 
 def topology(config: ControllerConfig, racks: Sequence[Rack], base_size: int) -> list[CheckResult]:
-    found = []
-
-    def say(level: Level, message: str, fix: Fix) -> None:
-        found.append(CheckResult("topology", level, message, fix))
-
-    install_racks = run("nvl topology apply INVENTORY")
+    found, install_racks = [], run("nvl topology apply INVENTORY")
     if config["SelectType"] != "select/cons_tres":
-        say("problem", "Blocks and GPUs need select/cons_tres.", config.set("SelectType", "select/cons_tres"))
+        fix = config.set("SelectType", "select/cons_tres")
+        found.append(CheckResult("topology", "problem", "Blocks and GPUs need select/cons_tres.", fix))
     if not racks and config["TopologyPlugin"] != "topology/block":
         message = "There is no block topology. Write topology.conf (nvl topology generate) before you set it."
-        say("problem", message, config.set("TopologyPlugin", "topology/block"))
+        fix = config.set("TopologyPlugin", "topology/block")
+        found.append(CheckResult("topology", "problem", message, fix))
     elif not racks:
-        say("problem", "slurmctld has loaded no blocks.", install_racks)
+        found.append(CheckResult("topology", "problem", "slurmctld has loaded no blocks.", install_racks))
     homes = Counter(node for rack in racks for node in rack.nodes)
     if twice := [node for node, count in homes.items() if count > 1]:
-        say(
-            "problem", f"{hostlist.compress(twice)}: in two racks, so a slice could span both.", install_racks
-        )
+        message = f"{hostlist.compress(twice)}: in two racks, so a slice could span both."
+        found.append(CheckResult("topology", "problem", message, install_racks))
     largest = max((len(rack.nodes) for rack in racks), default=0)
     if 0 < base_size < largest:
         message = f"Racks have up to {largest} nodes, but Slurm keeps only {base_size} together (BlockSizes)."
-        say("warning", message, install_racks)
+        found.append(CheckResult("topology", "warning", message, install_racks))
     return or_ok(found, "topology", f"{len(racks)} racks of up to {largest} nodes, {len(homes)} nodes in all")
 
 
 def scheduler(config: ControllerConfig, with_prolog: bool = False) -> list[CheckResult]:
     """Three checks share one line of slurm.conf, so every fix gives that line whole."""
-    words = config.items_of("SchedulerParameters")
-    parameters = {_name(word): word.partition("=")[2] for word in words}
-    objections = _to_backfill(parameters) + _to_heterogeneous_jobs(parameters)
+    parameters = _parameters(config)
+    objections = list(_to_backfill(parameters))
+    for names, (level, harm) in _HARMFUL.items():
+        present = [name for name in names if name in parameters]
+        objections += [_Objection("het-jobs", level, f"{name} {harm}", drop=name) for name in present]
     if with_prolog and "nohold_on_prolog_fail" not in parameters:
         message = "A job whose prolog finds a faulty node is held, not just requeued."
         objections.append(_Objection("hooks", "warning", message, add="nohold_on_prolog_fail"))
     dropped = {objection.drop for objection in objections}
-    mended = [word for word in words if _name(word) not in dropped]
+    mended = [word for word in config.items_of("SchedulerParameters") if _name(word) not in dropped]
     mended += [objection.add for objection in objections if objection.add]
     fix = config.set("SchedulerParameters", ",".join(mended))
 
@@ -100,13 +98,16 @@ def scheduler(config: ControllerConfig, with_prolog: bool = False) -> list[Check
         found["backfill"].append(CheckResult("backfill", "problem", message, backfill))
     for objection in objections:
         found[objection.check].append(CheckResult(objection.check, objection.level, objection.message, fix))
+    pace = f"a pass every {_interval(parameters)} s, slices planned together"
     return [
-        *or_ok(
-            found["backfill"], "backfill", f"a pass every {_interval(parameters)} s, slices planned together"
-        ),
+        *or_ok(found["backfill"], "backfill", pace),
         *or_ok(found["het-jobs"], "het-jobs", "steps may span slices; nodes and racks may be given back"),
         *found["hooks"],
     ]
+
+
+def _parameters(config: ControllerConfig) -> dict[str, str]:
+    return {_name(word): word.partition("=")[2] for word in config.items_of("SchedulerParameters")}
 
 
 def _name(parameter: str) -> str:
@@ -123,43 +124,30 @@ def _interval(parameters: Mapping[str, str]) -> int:
     return seconds if seconds > 0 or seconds == -1 else _DEFAULT_BF_INTERVAL  # as Slurm reads it
 
 
-def _to_backfill(parameters: Mapping[str, str]) -> list[_Objection]:
-    found = []
+def _to_backfill(parameters: Mapping[str, str]) -> Iterator[_Objection]:
     interval = _interval(parameters)
     has_own_yields = any(name.startswith("bf_yield_") for name in parameters)
     advice = _ADVISED_BF_INTERVAL if has_own_yields else f"{_ADVISED_BF_INTERVAL},{_SHORT_YIELDS}"
     if interval == -1:
         message = "bf_interval=-1 turns backfill off, so no job of several slices starts."
-        found.append(_Objection("backfill", "problem", message, "bf_interval", advice))
+        yield _Objection("backfill", "problem", message, "bf_interval", advice)
     elif interval > _LONGEST_BF_INTERVAL:
         message = f"A job of several slices waits up to {interval} s beside idle racks (bf_interval)."
-        found.append(_Objection("backfill", "warning", message, "bf_interval", advice))
+        yield _Objection("backfill", "warning", message, "bf_interval", advice)
     if "bf_continue" not in parameters:
         message = "Without bf_continue, a pass on a busy cluster may end before it has seen all slices."
-        found.append(_Objection("backfill", "warning", message, add="bf_continue"))
+        yield _Objection("backfill", "warning", message, add="bf_continue")
     if "bf_hetjob_immediate" not in parameters:  # which implies bf_hetjob_prio=min
         message = "Without bf_hetjob_immediate, a job whose slices all fit waits for the end of the pass."
         if "bf_hetjob_prio" not in parameters:
             message = "Without bf_hetjob_prio, two jobs of several slices can block each other."
         wanted = "bf_hetjob_prio=min,bf_hetjob_immediate"
-        found.append(_Objection("backfill", "warning", message, "bf_hetjob_prio", wanted))
-    return found
-
-
-def _to_heterogeneous_jobs(parameters: Mapping[str, str]) -> list[_Objection]:
-    return [
-        _Objection("het-jobs", level, f"{name} {harm}", drop=name)
-        for names, (level, harm) in _HARMFUL.items()
-        for name in names
-        if name in parameters
-    ]
+        yield _Objection("backfill", "warning", message, "bf_hetjob_prio", wanted)
 
 
 def backfill_caps(config: ControllerConfig, racks: int) -> list[CheckResult]:
     """Backfill counts each slice as a job. Such caps are the site's policy, so no line is proposed."""
-    caps = {
-        _name(word): _number(word.partition("=")[2], 0) for word in config.items_of("SchedulerParameters")
-    }
+    caps = {name: _number(value, 0) for name, value in _parameters(config).items()}
     message = "{0}={1}: each slice counts as a job, so a job of more than {1} slices never starts."
     return [
         CheckResult("backfill", "warning", message.format(name, caps[name]))
