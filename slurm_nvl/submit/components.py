@@ -43,9 +43,7 @@ def slice_options(common: Options) -> tuple[str, ...]:
     return tuple(common.without(_FIRST_ONLY | _OF_THE_JOB).words())
 
 
-def components(
-    common: Options, sliced: SlicedJob, anchor_partition: str, waiting_limit: int
-) -> list[Options]:
+def command_line(common: Options, sliced: SlicedJob, anchor_partition: str, waiting_limit: int) -> list[str]:
     """sbatch forgets most options at each colon, so every component gets them all."""
     repeated = common.without(_FIRST_ONLY)
     parts = [Options([nodes_option(sliced.plan), *repeated]) for _ in range(sliced.plan.count)]
@@ -57,13 +55,9 @@ def components(
         own = [*_ANCHOR, Option("partition", anchor_partition)]
         parts.insert(0, Options([*own, *repeated.only(_OF_THE_JOB | _OF_THE_OWNER)]))
     parts[0] = parts[0].plus(*common.only(_FIRST_ONLY))
-    return parts
+    return ["sbatch", *[word for part in parts for word in (":", *part.words())][1:]]
 
 
 def nodes_option(plan: SlicePlan) -> Option:
     # A list gets the largest size that fits; the range 16-18 would always get 16.
     return Option("nodes", ",".join(map(str, plan.component_sizes)))
-
-
-def command_line(parts: list[Options]) -> list[str]:
-    return ["sbatch", *[word for part in parts for word in (":", *part.words())][1:]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import os
 import re
 import shlex
@@ -146,31 +147,25 @@ def _takes_word(name: str, word: str) -> bool:
 
 def _split(line: str) -> list[str]:
     """A directive's words. Unlike a shell, sbatch stops at any bare #, and at an empty word."""
-    characters = iter(line)
-    words = []
-    ended = False
-    while not ended:
-        word, ended = _next_word(characters)
-        if not word:
-            break
-        words.append(word)
-    return words
+    return list(itertools.takewhile(bool, _words(iter(line))))
 
 
-def _next_word(characters: Iterator[str]) -> tuple[str, bool]:
-    """A word, and whether the line ends with it."""
+def _words(characters: Iterator[str]) -> Iterator[str]:
     word, quote, started = "", "", False
     for character in characters:
         if character == "\\":
             escaped = next(characters, "")
             if escaped and escaped in _SPACE[1:] and not quote:
-                return word, False
+                yield word
+                word, started = "", False
+                continue
             word += escaped
         elif quote:
             quote, word = ("", word) if character == quote else (quote, word + character)
         elif character in _SPACE:
             if started:
-                return word, False
+                yield word
+            word, started = "", False
             continue
         elif character in "'\"":
             quote = character
@@ -181,4 +176,4 @@ def _next_word(characters: Iterator[str]) -> tuple[str, bool]:
         started = True
     if quote:
         raise ValueError(f"has an unmatched {quote}")
-    return word, True
+    yield word

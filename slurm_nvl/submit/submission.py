@@ -50,15 +50,13 @@ def prepare(
     except UnreadableError as error:
         if "dry-run" in options:
             raise
-        return _plain(call, nvl, PlainJob(), 0)._replace(
-            note=f"{error} The job goes to sbatch as it is.", note_is_warning=True
-        )
+        return _as_it_is(call, nvl, str(error))
 
     if named and not demand.nodes and not demand.flexible:
         demand = demand._replace(nodes=len(named))
     untouchable = _why_untouchable(call)
     nodes = 0 if untouchable else resources.node_count(demand, cluster.gpus_in_a_node)
-    obstacle = untouchable or _why_unsupervised(options, nvl)
+    obstacle = untouchable or _why_unsupervised(options)
     shape = decide(JobNeeds(nodes, nvl, obstacle, bool(untouchable), named, excluded), cluster)
     if isinstance(shape, SlicedJob):
         return _sliced(call, nvl, shape, demand, cluster, settings, run)
@@ -74,9 +72,12 @@ def prepare_or_pass_on(
     try:
         return prepare(call, cluster, settings, run)
     except NvlError as refusal:
-        cause = str(refusal).splitlines()[0]
-        plain = _plain(call, read_nvl_options(Options(), settings), PlainJob(), 0)
-        return plain._replace(note=f"{cause} The job goes to sbatch as it is.", note_is_warning=True)
+        return _as_it_is(call, read_nvl_options(Options(), settings), str(refusal).splitlines()[0])
+
+
+def _as_it_is(call: SbatchCall, nvl: NvlOptions, cause: str) -> Submission:
+    plain = _plain(call, nvl, PlainJob(), 0)
+    return plain._replace(note=f"{cause} The job goes to sbatch as it is.", note_is_warning=True)
 
 
 def _why_untouchable(call: SbatchCall) -> str:
@@ -91,7 +92,7 @@ def _why_untouchable(call: SbatchCall) -> str:
     return "it runs outside Slurm" if "external" in options else ""
 
 
-def _why_unsupervised(options: Options, nvl: NvlOptions) -> str:
+def _why_unsupervised(options: Options) -> str:
     if options.get("array"):
         return "it is an array"
     if options.get("container") or "container-image" in options:
@@ -133,14 +134,8 @@ def _plain(call: SbatchCall, nvl: NvlOptions, shape: PlainJob, implied_nodes: in
     note = f"no spares for this job: {shape.reason}." if shape.reason else ""
     if note and nvl.protection:
         note += f" Ignoring {', '.join(nvl.protection)}."
-    return Submission(
-        argv,
-        _without_parent_run(call.environ),
-        script.body if script.consumed else None,
-        [shape.segment] * shape.slices,
-        note,
-        bool(nvl.protection),
-    )
+    environ, stdin = _without_parent_run(call.environ), script.body if script.consumed else None
+    return Submission(argv, environ, stdin, [shape.segment] * shape.slices, note, bool(nvl.protection))
 
 
 def _sliced(
@@ -207,19 +202,14 @@ def _sliced(
         slurm_folder=commands_folder(environ),
         settings=run,
     )
-    note = _describe(plan) + f" It waits with a limit of {longer} minutes, and runs with {limit}." * bool(
-        limit
-    )
+    note = _describe(plan)
+    if limit:
+        note += f" It waits with a limit of {longer} minutes, and runs with {limit}."
     if bypass := _SRUN_BY_PATH.search(call.script.body):
         note += f" Write srun for {os.fsdecode(bypass[1])}, which cannot see the slices."
-    return Submission(
-        components.command_line(components.components(common, shape, anchor, longer)),
-        environ,
-        os.fsencode(batch_script(spec, runtime.command())),
-        [plan.size] * plan.count,
-        note,
-        bool(bypass),
-    )
+    argv = components.command_line(common, shape, anchor, longer)
+    script = os.fsencode(batch_script(spec, runtime.command()))
+    return Submission(argv, environ, script, [plan.size] * plan.count, note, bool(bypass))
 
 
 def _tag(options: Options, nvl: NvlOptions, **shape: Any) -> JobTag:
