@@ -12,6 +12,8 @@ ENDED_STATES = frozenset(
     {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
     | {"OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"}
 )
+FOREVER = 2**32  # the end of a reservation that has none
+NO_LIMIT_SECONDS = 365 * 86400  # what a job without a time limit may show once it runs
 _ALIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING", "STOPPED"})
 
 

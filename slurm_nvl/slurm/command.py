@@ -60,9 +60,7 @@ def cell_mark() -> str:
     return f"|{os.urandom(8).hex()}|"
 
 
-def table(
-    argv: Sequence[str], columns: Sequence[str], timeout: float = TIMEOUT_SECONDS
-) -> list[dict[str, str]]:
+def table(argv: Sequence[str], columns: Sequence[str], timeout: float) -> list[dict[str, str]]:
     """The rows of squeue or sinfo, by --Format column. Unlike --json, it is the same in all releases."""
     mark = cell_mark()
     layout = ",".join(f"{column}:0{mark}" for column in columns)

@@ -10,7 +10,7 @@ from typing import Any
 
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.durations import parse_slurm_time
-from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.jobs import FOREVER, NO_LIMIT_SECONDS, Job, Reservation
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.slurm.accounting_commands import AccountingCommands
 from slurm_nvl.slurm.cluster_commands import ClusterCommands
@@ -70,8 +70,6 @@ _SEVERAL_TASKS = re.compile(r"[0-9]+[-,]")
 _RESERVATION = r"(?m)^ReservationName=(.+?) StartTime=([0-9]+) EndTime=(\S+) Duration=\S+ Nodes=(\S*)"
 # The job may outlive the reservation (flex), and is not held if the reservation ends first.
 _RESERVATION_FLAGS = "ignore_jobs,flex,no_hold_jobs_after_end"
-_FOREVER = 2**32
-_NO_LIMIT = 365 * 86400  # what a job without one may show once it runs
 
 
 class CommandClient(ClusterCommands, AccountingCommands, LaunchCommands):
@@ -105,16 +103,13 @@ class CommandClient(ClusterCommands, AccountingCommands, LaunchCommands):
                 # A folded row bears the requeued task's name. If the array's next task starts just now,
                 # no new row replaces it, and it is better to miss the waiting record for one reading.
                 rows = {job: row for job, row in rows.items() if job not in first}
-                rows |= {
-                    row["JobId"]: row for row in self._squeue(columns, first.values(), "--array", *states)
-                }
+                for row in self._squeue(columns, first.values(), "--array", *states):
+                    rows[row["JobId"]] = row
         return sorted(map(_job, rows.values()), key=lambda job: job.id)
 
     def jobs_on_nodes(self) -> list[Job]:
-        rows = self._squeue(
-            self._job_columns, (), "--states=running,suspended,stopped,configuring,completing"
-        )
-        return sorted(map(_job, rows), key=lambda job: job.id)
+        states = "--states=running,suspended,stopped,configuring,completing"
+        return sorted(map(_job, self._squeue(self._job_columns, (), states)), key=lambda job: job.id)
 
     def reservations(self) -> list[Reservation]:
         return parse_reservations(self._show("reservation"))
@@ -226,7 +221,7 @@ def _node(row: Mapping[str, str]) -> Node:
 
 def parse_reservations(text: str) -> list[Reservation]:
     return [
-        Reservation(name, "" if nodes == "(null)" else nodes, int(start), _number(end) or _FOREVER)
+        Reservation(name, "" if nodes == "(null)" else nodes, int(start), _number(end) or FOREVER)
         for name, start, end, nodes in re.findall(_RESERVATION, text)
     ]
 
@@ -243,7 +238,7 @@ def _job(row: Mapping[str, str]) -> Job:
         batch=row["BatchFlag"] != "0",
         requeue=row["Requeue"] != "0",
         segment=_number(row[_SEGMENT_COLUMN]) if _SEGMENT_COLUMN in row else None,
-        time_limit_seconds=math.inf if limit is None or limit >= _NO_LIMIT else limit,
+        time_limit_seconds=math.inf if limit is None or limit >= NO_LIMIT_SECONDS else limit,
     )
 
 

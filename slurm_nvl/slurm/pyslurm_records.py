@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from slurm_nvl.model import hostlist
-from slurm_nvl.model.jobs import Job, Reservation
+from slurm_nvl.model.jobs import FOREVER, NO_LIMIT_SECONDS, Job, Reservation
 from slurm_nvl.model.nodes import Node
 
 _TEXTS = {
@@ -39,8 +39,6 @@ _NUMBERS = {
     "start_time": "start_time",
     "end_time": "end_time",
 }
-_FOREVER = 2**32
-_NO_LIMIT_MINUTES = 365 * 1440
 
 
 def node_record(node: Any) -> Node:
@@ -74,12 +72,12 @@ def job_record(job: Any) -> Job:
         tres_per_node=_gres(job.gres_per_node),  # its tres_per_node misses whatever has no "="
         licenses=",".join(job.licenses),
         dependency=_dependency(job.dependencies),
-        time_limit_seconds=job.time_limit * 60 if 0 < (job.time_limit or 0) < _NO_LIMIT_MINUTES else inf,
+        time_limit_seconds=job.time_limit * 60 if 0 < (job.time_limit or 0) * 60 < NO_LIMIT_SECONDS else inf,
     )
 
 
 def reservation_record(found: Any) -> Reservation:
-    return Reservation(found.name, found.nodes or "", found.start_time, found.end_time or _FOREVER)
+    return Reservation(found.name, found.nodes or "", found.start_time, found.end_time or FOREVER)
 
 
 def _array_task(job: Any) -> str:

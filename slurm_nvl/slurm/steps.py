@@ -1,4 +1,4 @@
-"""How srun is told to start a step on chosen nodes of a job, from inside it or from outside."""
+"""How srun is told to start a step on chosen nodes, and where a heterogeneous job shows through to it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ from slurm_nvl.model.run_state import Part
 _SHAPE_VARIABLE = re.compile(
     "SLURM_((JOB|STEP)_?ID|(JOB_|ARBITRARY_)?NODELIST|JOB_NUM_NODES|NNODES|NTASKS|NPROCS|N?TASKS_PER_NODE"
     "|JOB_CPUS_PER_NODE|GPUS|HOSTFILE|DISTRIBUTION|DIST_PLANESIZE)"
+)
+# What srun tells the tasks of a heterogeneous step once for each component.
+_OF_ITS_OPTIONS = (
+    "CPUS_PER_GPU GPUS GPU_FREQ GPUS_PER_NODE GPUS_PER_SOCKET MEM_PER_GPU TRES_PER_TASK TRES_BIND"
+)
+_OF_ITS_JOB = (
+    "JOB_ACCOUNT JOB_CPUS_PER_NODE JOB_ID JOB_NODELIST JOB_PARTITION JOB_QOS JOB_RESERVATION "
+    "JOB_SEGMENT_SIZE MEM_PER_CPU MEM_PER_NODE"
 )
 
 
@@ -30,3 +38,25 @@ def srun_environment(environment: Mapping[str, str], het_size: int) -> dict[str,
     """`het_size` is the number of the job's components; 0 for a plain job."""
     kept = {name: value for name, value in environment.items() if not _SHAPE_VARIABLE.fullmatch(name)}
     return kept | ({"SLURM_HET_SIZE": str(het_size)} if het_size else {})
+
+
+def het_variables(parts: int) -> list[str]:
+    """The variables by which the tasks of a step of so many parts could tell that it is heterogeneous."""
+    names = [f"{name}_{kind}" for name in _OF_ITS_OPTIONS.split() for kind in ("HET", "PACK")]
+    names += [f"{name}_PACK" for name in _OF_ITS_JOB.split()]
+    groups = range(parts if parts > 1 else 0)
+    return [
+        "SLURM_HET_SIZE",
+        "SLURM_PACK_SIZE",
+        *(f"SLURM_{name}_GROUP_{at}" for at in groups for name in names),
+    ]
+
+
+def task_numbers_in_file_names(part: Part, index: int | None, task: int, rank: int) -> set[int]:
+    """What releases put for %t. `task` counts within the part, and `index` is its place in its srun, if any.
+
+    Slurm adds the index, which is -1 for a lone part of a heterogeneous job. 24.11 adds it to the rank.
+    """
+    if index is None:
+        return {task if part.het_group is None else (task - 1) % 2**32}
+    return {index + task, index + rank}

@@ -14,7 +14,7 @@ from slurm_nvl.run.processes import GENERATION_VARIABLE, MARK_VARIABLE, mark
 from slurm_nvl.run.shims import layout as layouts
 from slurm_nvl.run.shims.layout import TaskLayout
 from slurm_nvl.run.shims.srun_options import SrunCall
-from slurm_nvl.slurm import het_steps
+from slurm_nvl.slurm.steps import het_variables
 
 _CLEARING_SECONDS = 5.0  # a killed step tries for a while to reach its srun
 _OWN_OPTIONS = (*layouts.OPTIONS, "jobid", "gpus", "het-group")
@@ -81,7 +81,7 @@ class SrunStep:
         """The user's command, behind `env`: srun overwrites whatever else would carry these variables."""
         if "bcast" in self.call.typed:
             return self.call.command  # srun reads the first word itself
-        unset = het_steps.het_variables(1 if renumbered else len(self.parts))
+        unset = het_variables(1 if renumbered else len(self.parts))
         settings = [f"{name}={value}" for name, value in self._task_variables().items()]
         command = self.call.command
         if "=" in command[0]:  # env would take it for one more variable

@@ -13,7 +13,7 @@ from slurm_nvl.model.run_state import Part
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.shims.srun_options import SrunCall
 from slurm_nvl.run.shims.step import SrunStep
-from slurm_nvl.slurm import het_steps
+from slurm_nvl.slurm.steps import task_numbers_in_file_names
 
 OPTIONS = ("output", "error", "input")
 
@@ -118,7 +118,7 @@ def _linked(step: SrunStep, part: Part, folder: RunFolder, name: str, option: st
         if option != "input":
             with contextlib.suppress(OSError):  # Slurm makes missing folders, or else says why not
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-        for number in het_steps.task_numbers_in_file_names(part, index, task, rank):
+        for number in task_numbers_in_file_names(part, index, task, rank):
             os.symlink(target, os.path.join(links, f"{option}.{place}.{number}"))
     return os.path.join(links.replace("%", "%%"), f"{option}.%n.%t")
 
