@@ -56,15 +56,12 @@ class Defrag:
     def run_alone(self) -> None:
         """As a program's only duty, it ends the program if it cannot use its folder."""
         with contextlib.closing(self):
-            self._take_lock()
-            if self.has_lock:
+            if self._take_lock():
                 AdminLoop([self], self._slurm, self._clock, self._once).run()
 
     def round(self, reader: ClusterReader) -> float | None:
         settings, now = self.settings, self._clock.monotonic()
-        if not self.has_lock:
-            self._take_lock()
-        if not self.has_lock:
+        if not self._take_lock():
             return None
         if self._clock.monotonic() > now + settings.poll_seconds:
             return 0  # the reading has grown old in the wait for the lock
@@ -98,9 +95,11 @@ class Defrag:
             return DefragSettings.interval_seconds  # the site's own settings may be what failed
         return max(self._next_pass - self._clock.monotonic(), 0)
 
-    def _take_lock(self) -> None:
+    def _take_lock(self) -> bool:
         """A daemon waits for it, and a single pass does not."""
-        self.has_lock = self._lock.enter_context(journal.locked(self.settings.state_dir, wait=not self._once))
+        if not self.has_lock:
+            self.has_lock = self._lock.enter_context(journal.locked(self.settings.state_dir, not self._once))
+        return self.has_lock
 
     def _start_plans(self, executor: Executor, reader: ClusterReader) -> None:
         settings, memory = self.settings, executor.journal
@@ -110,10 +109,8 @@ class Defrag:
         if not settings.observe_only:
             executor.sweep(cluster)
         if not journal.is_paused(settings.state_dir) and may_have_work(cluster):
-            state, jobs = (
-                snapshot(scheduler, memory, settings),
-                {job.id: job for job in cluster.jobs.values()},
-            )
+            state = snapshot(scheduler, memory, settings)
+            jobs = {job.id: job for job in cluster.jobs.values()}
             for chosen in plan(state, settings, self._clock.monotonic).plans:
                 ref, victims = jobs[chosen.job].ref, list(chosen.victims)
                 details = {key: value for key, value in chosen.to_dict().items() if key != "job"}

@@ -74,9 +74,8 @@ class Executor:
     def sweep(self, cluster: ClusterState) -> None:
         """Remove reservations that no journal accounts for. One whose job waits may be another host's."""
         known = {reservation_name(operation.ref) for operation in self.journal.operations}
-        for name in {
-            each.name for each in cluster.reservations if each.name.startswith(RESERVATION_PREFIX)
-        } - known:
+        ours = {each.name for each in cluster.reservations if each.name.startswith(RESERVATION_PREFIX)}
+        for name in ours - known:
             job = cluster.jobs.get(name.removeprefix(RESERVATION_PREFIX))
             if not (job and job.pending):
                 self._release(job.id if job else 0, name, cluster)
@@ -108,13 +107,8 @@ class Executor:
             seconds = max(operation.deadline - cluster.now - delay, 1)
             self.slurm.reserve(name, operation.nodes, operation.user, delay, seconds)
         nodes = hostlist.compress(operation.nodes)
-        self.record(
-            operation.job,
-            "reserve",
-            f"reserved {nodes} for job {operation.ref}",
-            reservation=name,
-            nodes=nodes,
-        )
+        message = f"reserved {nodes} for job {operation.ref}"
+        self.record(operation.job, "reserve", message, reservation=name, nodes=nodes)
         operation.reserved = True
         self.save()
 
@@ -147,23 +141,17 @@ class Executor:
             self._reach(victim, "warning")
         when = f"within {rounded(victim.grace_seconds)}" if victim.grace_seconds else "now"
         fate = "requeued" if job.head.batch else "cancelled"
+        note = f"{NOTE_PREFIX}this job will be {fate} {when}, {_purpose(operation)}."
         with unless_refused():  # an operator may not
-            self.slurm.notify(
-                job.head.id, f"{NOTE_PREFIX}this job will be {fate} {when}, {_purpose(operation)}."
-            )
+            self.slurm.notify(job.head.id, note)
         if victim.signal:
             self.slurm.signal(victim.ref, victim.signal, victim.batch_only)
             for follower in job.followers if not victim.batch_only else ():
                 with unless_refused():
                     self.slurm.signal(follower.ref, victim.signal, batch_only=False)
-        self.record(
-            operation.job,
-            "warn",
-            f"warned job {victim.ref} that it will be {fate} {when}",
-            victim=victim.id,
-            signal=victim.signal,
-            grace_seconds=victim.grace_seconds,
-        )
+        details = {"victim": victim.id, "signal": victim.signal, "grace_seconds": victim.grace_seconds}
+        message = f"warned job {victim.ref} that it will be {fate} {when}"
+        self.record(operation.job, "warn", message, **details)
         self._reach(victim, "warned")
 
     def _record_eviction(self, operation: Operation, victim: Victim, job: WholeJob) -> None:
@@ -203,14 +191,9 @@ class Executor:
         disturbed = any(victim.stage != "untouched" for victim in operation.victims)
         if not operation.started and (back_off or disturbed or now > operation.deadline):
             self.journal.retry_at[operation.ref] = now + self.settings.retry_seconds
-        self.record(
-            operation.job,
-            "finish",
-            f"job {operation.ref} {outcome}",
-            started=operation.started,
-            seconds=round(now - operation.began, 1),
-            outcome=outcome,
-        )
+        seconds = round(now - operation.began, 1)
+        details = {"started": operation.started, "seconds": seconds, "outcome": outcome}
+        self.record(operation.job, "finish", f"job {operation.ref} {outcome}", **details)
         self.save()
 
     def _wind_up(self, operation: Operation, cluster: ClusterState) -> None:
@@ -226,7 +209,7 @@ class Executor:
             self.save()
 
     def _release(self, job_id: int, name: str, cluster: ClusterState, *served: str) -> None:
-        if all(reservation.name != name for reservation in cluster.reservations):
+        if not cluster.reservation(name):
             return
         # The owner's other jobs can name it too, and would keep it alive.
         inside = [
@@ -245,10 +228,8 @@ class Executor:
 
 
 def _is_made(operation: Operation, cluster: ClusterState) -> bool:
-    name, nodes = reservation_name(operation.ref), set(operation.nodes)
-    return any(
-        each.name == name and set(hostlist.expand(each.nodes)) == nodes for each in cluster.reservations
-    )
+    made = cluster.reservation(reservation_name(operation.ref))
+    return made is not None and set(hostlist.expand(made.nodes)) == set(operation.nodes)
 
 
 def _purpose(operation: Operation) -> str:

@@ -6,11 +6,11 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from slurm_nvl.admin import slurmd_probe, warden_lock
+from slurm_nvl.admin import slurmd_probe
 from slurm_nvl.admin.defrag import Defrag
 from slurm_nvl.admin.loop import AdminLoop
 from slurm_nvl.admin.settings import load_defrag_settings
-from slurm_nvl.admin.warden import Warden
+from slurm_nvl.admin.warden import Warden, locked
 from slurm_nvl.clock import Clock
 from slurm_nvl.health.probes import tools
 from slurm_nvl.health.settings import HealthSettings, load_settings
@@ -34,7 +34,7 @@ def run_all(
 
 
 def run_warden(slurm: SlurmClient, clock: Clock, once: bool) -> None:
-    with warden_lock.held(load_settings().folder, give_way=False):
+    with locked(load_settings().folder, give_way=False):
         warden = Warden(slurm, clock, _load_warden_settings, slurmd_probe.answering, once)
         AdminLoop([warden], slurm, clock, once).run()
 

@@ -21,11 +21,8 @@ _MOST_SCRIPTS = 10  # read in one pass
 
 def read(slurm: SlurmClient, reader: ClusterReader, scope: JobScope) -> SchedulerState:
     with ThreadPoolExecutor() as pool:
-        settings, rules, blocks = (
-            pool.submit(slurm.config),
-            pool.submit(slurm.partitions),
-            pool.submit(slurm.topology),
-        )
+        settings, rules = pool.submit(slurm.config), pool.submit(slurm.partitions)
+        blocks = pool.submit(slurm.topology)
         cluster = reader.cluster(scope)
         config, partitions, layout = settings.result(), rules.result(), blocks.result()
     if not (racks := [rack for rack in layout.racks if rack.nodes]):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+import fcntl
+from collections.abc import Callable, Collection, Iterator, Sequence
 from math import inf
 
-from slurm_nvl.admin import abandoned_runs, warden_lock
+from slurm_nvl.admin import abandoned_runs
 from slurm_nvl.admin.cluster_reader import ClusterReader, JobScope
 from slurm_nvl.clock import Clock
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import log
+from slurm_nvl.health.memory import make_private_folder, open_lock
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.jobs import Job
@@ -49,7 +51,7 @@ class Warden:
     def round(self, reader: ClusterReader) -> float | None:
         self._settings = settings = self._load_settings()
         if settings.mode != "paused":
-            lock = warden_lock.held(settings.folder, True) if self._give_way else contextlib.nullcontext(True)
+            lock = locked(settings.folder, True) if self._give_way else contextlib.nullcontext(True)
             with lock as ours:
                 self._say("lock", "" if ours else "another warden is at work, so this one stands by")
                 if ours:
@@ -73,7 +75,9 @@ class Warden:
         health = reader.health(settings)
         if is_full:
             self._next_full_check = self._clock.monotonic() + settings.poll_seconds
-        self._raise(find_alerts(health))
+        before, self._alerts = self._alerts, set(find_alerts(health))
+        for alert in sorted(self._alerts - before):
+            log.say(settings, alert, loud=True, kind="alert", node=None)
         holders = takedowns.NodeHolders(jobs)
         if open_reports := [report for report in pressing if takedowns.is_open(report, holders, health)]:
             self._take_down(open_reports, self._dead(*takedowns.to_probe(open_reports, reports, health)))
@@ -115,10 +119,23 @@ class Warden:
             done = abandoned_runs.clear(self._slurm, job.id)
             log.say(self._settings, f"{done} {what}", kind="abandoned", node=job.batch_host)
 
-    def _raise(self, current: Iterable[str]) -> None:
-        before, self._alerts = self._alerts, set(current)
-        for alert in sorted(self._alerts - before):
-            log.say(self._settings, alert, loud=True, kind="alert", node=None)
-
     def _say(self, subject: str, message: str, loud: bool = False, **event: str) -> None:
         log.say_if_new(self._settings, self._said, subject, message, loud, **event)
+
+
+@contextlib.contextmanager
+def locked(folder: str, give_way: bool) -> Iterator[bool]:
+    """Whether this warden may work: that of `nvl admin run` gives way to `nvl health warden` on its host.
+
+    Any number of the latter may run, each for its own `health.nodes`, so they share the lock. They wait
+    for the other's round to end. A user who may not write to the folder does without it.
+    """
+    with contextlib.ExitStack() as stack:
+        ours = True
+        try:
+            make_private_folder(folder)
+            lock = stack.enter_context(open(open_lock(folder, "warden")))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB if give_way else fcntl.LOCK_SH)
+        except (NvlError, OSError) as error:
+            ours = not isinstance(error, BlockingIOError)
+        yield ours

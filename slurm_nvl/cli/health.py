@@ -16,10 +16,9 @@ from slurm_nvl.health import imex_files, node_check, saved
 from slurm_nvl.health.settings import load_settings
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.health_rules import HealthReport, Rulebook
-from slurm_nvl.policy.drains.alerts import find_alerts
+from slurm_nvl.policy.drains.alerts import fault_groups, find_alerts
 from slurm_nvl.slurm.command_client import CommandClient
 from slurm_nvl.slurm.connect import connect
-from slurm_nvl.status.health import fault_groups
 
 _EXIT_CODES = {"healthy": 0, "faulty": 1, "unknown": 3}
 
@@ -136,9 +135,8 @@ def imex(place: str | None, output: str | None, folder: str | None, names: bool,
     """Print a rack's nodes_config.cfg for nvidia-imex; by default this node's rack's."""
     if folder and (place or output):
         raise UsageError("--all writes every rack's file, so it takes no rack and no --output.")
-    lists = imex_files.lists(
-        connect(), None if folder else place or os.uname().nodename.partition(".")[0], names
-    )
+    place = None if folder else place or os.uname().nodename.partition(".")[0]
+    lists = imex_files.lists(connect(), place, names)
     for rack, text in lists.items():
         path = os.path.join(folder, rack, imex_files.FILE_NAME) if folder else output
         if path and imex_files.install(path, text):

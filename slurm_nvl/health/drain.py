@@ -52,7 +52,7 @@ class NodeDrain:
             if read_rack:
                 self._read_cluster()
         if history.is_out:
-            memory.xids_while_out = memory.ledger.count
+            memory.xids_while_out = memory.xids.count
         self._write_comment(record)
         return report
 

@@ -63,9 +63,8 @@ def _check_count(query: GpuQuery, expected: int | None) -> Iterator[Symptom]:
     if expected is None:
         expected = max(query.attached, 1)
         if any("state" in gpu for gpu in query.gpus.values()):
-            expected = (
-                1 << (expected - 1).bit_length()
-            )  # GPUs on a switch come in ones, twos, fours or eights
+            # GPUs on a switch come in ones, twos, fours or eights.
+            expected = 1 << (expected - 1).bit_length()
     if found < expected:
         yield Symptom("gpu-count", f"{found} GPUs of {expected} answer: {', '.join(query.gpus) or 'none'}")
 

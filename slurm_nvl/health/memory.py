@@ -24,7 +24,7 @@ class ProbeSample(NamedTuple):
     """What one probe found."""
 
     taken: float  # when it began; all times since the boot are time.monotonic()
-    signs: tuple[Symptom, ...] = ()
+    symptoms: tuple[Symptom, ...] = ()
 
 
 @dataclass
@@ -34,7 +34,7 @@ class BootMemory(stored.MutableRecord):
     boot: str = ""
     node: str = ""  # Slurm's name for it, once slurmd has run a hook
     cursor: list[int] = field(default_factory=list)  # in the kernel log
-    ledger: XidLog = field(default_factory=XidLog)
+    xids: XidLog = field(default_factory=XidLog, metadata={"stored_as": "ledger"})
     readings: dict[str, ProbeSample] = field(default_factory=dict)
     commands_run: dict[str, float] = field(default_factory=dict)
     first_seen: dict[str, float] = field(default_factory=dict)  # of each symptom that still stands

@@ -46,10 +46,9 @@ class NodeCheck:
         # The log comes first: the fault that it tells of may also hang nvidia-smi.
         if self.settle(NodeSample(), "urgent", only_news=True) and occasion == "urgent":
             return True
-        sample = (
-            live.sample_devices(self.settings, self._store.history()) if self._is_on_duty() else NodeSample()
-        )
-        return self.settle(sample, occasion)
+        if not self._is_on_duty():
+            return self.settle(NodeSample(), occasion)
+        return self.settle(live.sample_devices(self.settings, self._store.history()), occasion)
 
     def run_commands(self, names: Sequence[str]) -> None:
         if names and self._is_on_duty():
@@ -100,9 +99,8 @@ class NodeCheck:
                 return _judge(memory, settings, clock)
 
             try:
-                drain = NodeDrain(
-                    node, settings, memory, history, self._connect(settings.slurm_timeout_seconds), clock
-                )
+                slurm = self._connect(settings.slurm_timeout_seconds)
+                drain = NodeDrain(node, settings, memory, history, slurm, clock)
                 read_rack = _must_read_rack(occasion, memory, clock.monotonic())
                 report = drain.settle(report, read_rack, judge_afresh)
                 log.say_if_new(settings, memory.said, "slurm", "")
@@ -117,21 +115,15 @@ class NodeCheck:
         if live.DEVICES in memory.readings or report.faults:
             log.say_if_new(settings, memory.said, "verdict", words)
         withheld = _why_withheld(memory, settings, is_unsettled) if report.faults else ""
-        verdict_file.publish(
-            settings.verdict_file,
-            report.to_json(),
-            memory.rack_fault or report.headline(),
-            bool(memory.rack_fault),
-            withheld,
-        )
+        reason, rack_wide = memory.rack_fault or report.headline(), bool(memory.rack_fault)
+        verdict_file.publish(settings.verdict_file, report.to_json(), reason, rack_wide, withheld)
         return bool(report.faults) and not withheld
 
     def _stand_by(self, memory: BootMemory) -> None:
         """What the driver logs during a pause, such as a firmware upgrade, is passed over."""
         _forget_all(self.settings, memory)
-        verdict_file.publish(
-            self.settings.verdict_file, HealthReport(()).to_json(), "not checked", False, "paused"
-        )
+        blank = HealthReport(()).to_json()
+        verdict_file.publish(self.settings.verdict_file, blank, "not checked", False, "paused")
 
     def _is_on_duty(self, memory: BootMemory | None = None) -> bool:
         if self.settings.mode == "paused" or not self.settings.nodes:
@@ -180,13 +172,13 @@ def _uptime() -> float:
 
 def _read_log(settings: HealthSettings, memory: BootMemory) -> bool:
     """Whether there were new Xids."""
-    before, symptoms = memory.ledger.count, []
+    before, symptoms = memory.xids.count, []
     try:
-        memory.cursor = kernel_log.read_live(settings.kernel_log, memory.cursor, memory.ledger)
+        memory.cursor = kernel_log.read_live(settings.kernel_log, memory.cursor, memory.xids)
     except OSError as error:
         symptoms.append(Symptom("no-answer", f"cannot read {settings.kernel_log}: {error.strerror}"))
     memory.readings[KERNEL_LOG] = ProbeSample(time.monotonic(), tuple(symptoms))
-    return memory.ledger.count != before
+    return memory.xids.count != before
 
 
 def _take_in(sample: NodeSample, memory: BootMemory, history: NodeHistory) -> None:
@@ -201,7 +193,7 @@ def _take_in(sample: NodeSample, memory: BootMemory, history: NodeHistory) -> No
 
 def _forget(memory: BootMemory, xids: int, sample: NodeSample) -> None:
     """Drop the Xids up to a count, and what was seen before this sample."""
-    memory.ledger = XidLog((xid for xid in memory.ledger if xid.order > xids), memory.ledger.count)
+    memory.xids = XidLog((xid for xid in memory.xids if xid.order > xids), memory.xids.count)
     kept = {KERNEL_LOG, *sample.readings}
     memory.readings = {source: result for source, result in memory.readings.items() if source in kept}
     memory.first_seen, memory.commands_run, memory.rack_fault = {}, {}, ""
@@ -210,7 +202,7 @@ def _forget(memory: BootMemory, xids: int, sample: NodeSample) -> None:
 
 def _forget_all(settings: HealthSettings, memory: BootMemory) -> None:
     _read_log(settings, memory)
-    _forget(memory, memory.ledger.count, NodeSample())
+    _forget(memory, memory.xids.count, NodeSample())
 
 
 def _must_ask_slurm(

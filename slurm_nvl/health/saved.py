@@ -56,9 +56,8 @@ def _symptoms(
                 yield Symptom("domain-differs", f"it is in {domain or 'none'}, and its rack in {rack_domain}")
     if saved.nvlink:
         try:
-            yield from gpu_checks.check_links(
-                nvidia_smi.parse_links(_text(saved.nvlink)), query, settings.nvlinks
-            )
+            links = nvidia_smi.parse_links(_text(saved.nvlink))
+            yield from gpu_checks.check_links(links, query, settings.nvlinks)
         except nvidia_smi.GarbledError as error:
             yield Symptom("no-answer", f"{saved.nvlink}: {error}")
     if saved.ib_sysfs:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from slurm_nvl.health.memory import BootMemory
 from slurm_nvl.health.probes.live import DEVICES, command_source
@@ -16,9 +16,11 @@ KERNEL_LOG = "kernel log"
 def judge(memory: BootMemory, settings: HealthSettings, now: float, uptime: float) -> HealthReport:
     """Also brings the memory's clocks up to date."""
     rulebook = Rulebook(settings.rules)
-    symptoms = [*check_xids(memory.ledger, rulebook), *_standing_symptoms(memory, settings)]
+    symptoms = [*check_xids(memory.xids, rulebook), *_standing_symptoms(memory, settings)]
     memory.first_seen = {_key(symptom): memory.first_seen.get(_key(symptom), now) for symptom in symptoms}
-    symptoms += _long_silences(symptoms, memory, settings, now)
+    for silence in [symptom for symptom in symptoms if symptom.rule == "no-answer"]:
+        if 0 < settings.drain_unknown_seconds <= now - memory.first_seen[_key(silence)]:
+            symptoms.append(silence._replace(rule="no-answer-for-long"))
     is_starting = not memory.is_up and uptime < settings.boot_grace_seconds
 
     def with_patience(finding: Diagnosis) -> Diagnosis:
@@ -41,20 +43,9 @@ def judge(memory: BootMemory, settings: HealthSettings, now: float, uptime: floa
 def _standing_symptoms(memory: BootMemory, settings: HealthSettings) -> Iterator[Symptom]:
     for source in (KERNEL_LOG, DEVICES, *map(command_source, settings.commands)):
         result = memory.readings.get(source)
-        yield from result.signs if result else [Symptom("no-answer", f"no check of the {source} yet")]
+        yield from result.symptoms if result else [Symptom("no-answer", f"no check of the {source} yet")]
     if memory.is_in_wrong_domain:
         yield Symptom("domain-differs", f"it is in {memory.domain}, and its rack in {memory.rack_domain}")
-
-
-def _long_silences(
-    symptoms: Sequence[Symptom], memory: BootMemory, settings: HealthSettings, now: float
-) -> list[Symptom]:
-    return [
-        symptom._replace(rule="no-answer-for-long")
-        for symptom in symptoms
-        if symptom.rule == "no-answer"
-        and 0 < settings.drain_unknown_seconds <= now - memory.first_seen[_key(symptom)]
-    ]
 
 
 def _key(symptom: Symptom | Diagnosis) -> str:

@@ -6,8 +6,8 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from slurm_nvl.files import write_atomically
 
@@ -52,10 +52,8 @@ def socket_beside(path: str) -> str:
     return os.path.join(os.path.dirname(path), "watch.sock")
 
 
-def publish(path: str, report: Mapping[str, object], reason: str, rack_wide: bool, withheld: str) -> None:
+def publish(path: str, report: dict[str, Any], reason: str, rack_wide: bool, withheld: str) -> None:
     """`withheld` says why jobs are to take no notice, if they are not."""
-    findings = report["findings"]
-    assert isinstance(findings, list)
     verdict = {
         "version": _VERSION,
         "time": round(time.time(), 3),
@@ -63,6 +61,6 @@ def publish(path: str, report: Mapping[str, object], reason: str, rack_wide: boo
         "reason": reason,
         "scope": "rack" if rack_wide else "node",
         "withheld": withheld or None,
-        "findings": findings[:_MOST_FINDINGS],
+        "findings": report["findings"][:_MOST_FINDINGS],
     }
     write_atomically(path, json.dumps(verdict))

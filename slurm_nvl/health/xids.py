@@ -15,10 +15,8 @@ _RECOVERY = 154
 _OFF_THE_BUS = 0  # the driver also says this without an Xid
 _MOST_KINDS = 4096
 _HAVE_KINDS = frozenset(b"%d" % code for code in (*_NVLINK5, _RECOVERY))
-_USUAL_KINDS = {
-    b"F": "fatal",
-    b"Nonf": "nonfatal",
-}  # found with the message itself, which is quick in a flood
+# Found with the message itself, which is quick in a flood.
+_USUAL_KINDS = {b"F": "fatal", b"Nonf": "nonfatal"}
 
 _ADDRESS = rb"(?:[0-9A-Fa-f]{4,8}:|)[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"  # (x|) is much quicker than (x)?
 _MESSAGE = re.compile(

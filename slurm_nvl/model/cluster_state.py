@@ -21,6 +21,9 @@ class ClusterState:
     nodes: Mapping[str, Node]
     reservations: Sequence[Reservation] = ()
 
+    def reservation(self, name: str) -> Reservation | None:
+        return next((each for each in self.reservations if each.name == name), None)
+
 
 @dataclass(frozen=True)
 class SchedulerState:

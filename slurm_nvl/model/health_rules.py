@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from slurm_nvl.errors import NvlError
@@ -125,29 +125,19 @@ class Rulebook:
                 raise NvlError("health.rules: Xid 154 has several meanings.\nChange the recovery-* rules.")
             if name not in RULES and not _XID_RULE.fullmatch(name):
                 raise NvlError(f"health.rules has no rule {name!r}.\n`nvl health rules` lists them.")
-            self.rules[name] = RULES.get(name, Rule(action, "an Xid of the site's list"))._replace(
-                action=action
-            )
+            usual = RULES.get(name, Rule(action, "an Xid of the site's list"))
+            self.rules[name] = usual._replace(action=action)
 
     def __getitem__(self, name: str) -> Rule:
         return self.rules.get(name) or self.rules["xid-unknown"]
 
-    def weigh(self, signs: Iterable[Symptom]) -> list[Diagnosis]:
-        findings = []
-        for sign in dict.fromkeys(signs):
-            rule = self[sign.rule]
-            if rule.action != "ignore":
+    def weigh(self, symptoms: Iterable[Symptom]) -> Iterator[Diagnosis]:
+        for name, evidence, gpu in dict.fromkeys(symptoms):
+            if (rule := self[name]).action != "ignore":
                 severity = _SEVERITIES.get(rule.action, "fault")
                 remedy = rule.action if severity == "fault" else ""
-                evidence = _printable(sign.evidence)
-                findings.append(
-                    Diagnosis(sign.rule, severity, sign.gpu, rule.meaning, evidence, remedy, rule.shared)
-                )
-        return findings
-
-
-def _printable(text: str) -> str:
-    return printable(" ".join(text.split())[:_LONGEST_EVIDENCE])
+                evidence = printable(" ".join(evidence.split())[:_LONGEST_EVIDENCE])
+                yield Diagnosis(name, severity, gpu, rule.meaning, evidence, remedy, rule.shared)
 
 
 class HealthReport(NamedTuple):
@@ -156,9 +146,8 @@ class HealthReport(NamedTuple):
     @classmethod
     def of(cls, findings: Iterable[Diagnosis]) -> HealthReport:
         severities, remedies = ("fault", "unknown", "warning", "note"), (*reversed(REMEDIES), "")
-        return cls(
-            tuple(sorted(findings, key=lambda f: (severities.index(f.severity), remedies.index(f.remedy))))
-        )
+        ranked = sorted(findings, key=lambda f: (severities.index(f.severity), remedies.index(f.remedy)))
+        return cls(tuple(ranked))
 
     @property
     def verdict(self) -> Verdict:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,44 +24,30 @@ def collect(
     def one(value: float) -> Samples:
         return [({}, value)]
 
-    def kind(name: str) -> list[Event]:
-        return [event for event in log if event.kind == name]
-
+    kinds = Counter(event.kind for event in log)
     nodes: Samples = [
         ({"rack": rack, "state": s}, counts[s]) for rack, counts in view.racks.items() for s in STATES
     ]
-    size = {"size": str(view.slices.size)}
-    started = sum(bool(event.details.get("started")) for event in kind("finish"))
-    lost = sum(event.details.get("cost_gpu_hours", 0) for event in kind("evict"))
+    startable = {"now": view.slices.now, "after_defrag": view.slices.after_defrag}
+    slices: Samples = [({"size": str(view.slices.size), "when": when}, n) for when, n in startable.items()]
+    started = sum(bool(event.details.get("started")) for event in log if event.kind == "finish")
+    plans: Samples = [({"started": "true"}, started), ({"started": "false"}, kinds["finish"] - started)]
+    lost = sum(event.details.get("cost_gpu_hours", 0) for event in log if event.kind == "evict")
+    last_ran = one(int(last_pass or 0))
     return [
         Metric("nvl_nodes", "Nodes by rack and state.", nodes),
         Metric("nvl_faulty_nodes", "Nodes that nvl's health checks have drained.", one(view.faulty_nodes)),
-        Metric(
-            "nvl_startable_slices",
-            "Slices that could start now, or after a defrag.",
-            [
-                (size | {"when": "now"}, view.slices.now),
-                (size | {"when": "after_defrag"}, view.slices.after_defrag),
-            ],
-        ),
+        Metric("nvl_startable_slices", "Slices that could start now, or after a defrag.", slices),
         Metric("nvl_moving_slices", "Slices that wait for another rack.", one(view.moving_slices)),
         Metric("nvl_runs", "Running jobs under nvl's supervisor.", one(view.runs)),
         Metric("nvl_pending_jobs", "Jobs that wait.", one(view.pending_jobs)),
         Metric("nvl_topology_blocked_jobs", "Jobs that topology alone holds back.", one(view.blocked_jobs)),
-        Metric(
-            "nvl_defrag_plans_total",
-            "Plans that have ended, by whether their job started.",
-            [({"started": "true"}, started), ({"started": "false"}, len(kind("finish")) - started)],
-        ),
-        Metric("nvl_defrag_victims_total", "Jobs requeued or cancelled.", one(len(kind("evict")))),
+        Metric("nvl_defrag_plans_total", "Plans that have ended, by whether their job started.", plans),
+        Metric("nvl_defrag_victims_total", "Jobs requeued or cancelled.", one(kinds["evict"])),
         Metric("nvl_defrag_lost_gpu_seconds_total", "Work that victims lost.", one(round(lost * 3600))),
-        Metric("nvl_defrag_errors_total", "Steps that Slurm refused.", one(len(kind("error")))),
+        Metric("nvl_defrag_errors_total", "Steps that Slurm refused.", one(kinds["error"])),
         Metric("nvl_defrag_paused", "1 while defrag is paused.", one(int(paused))),
-        Metric(
-            "nvl_defrag_last_pass_timestamp_seconds",
-            "When defrag last ran; 0 if never.",
-            one(int(last_pass or 0)),
-        ),
+        Metric("nvl_defrag_last_pass_timestamp_seconds", "When defrag last ran; 0 if never.", last_ran),
         Metric("nvl_metrics_timestamp_seconds", "When these figures were read.", one(int(now))),
     ]
 
@@ -68,10 +55,8 @@ def collect(
 def exposition(metrics: Sequence[Metric]) -> str:
     lines = []
     for name, meaning, samples in metrics:
-        lines += [
-            f"# HELP {name} {meaning}",
-            f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}",
-        ]
+        kind = "counter" if name.endswith("_total") else "gauge"
+        lines += [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
         for labels, value in samples:
             pairs = ",".join(f'{key}="{_escaped(text)}"' for key, text in labels.items())
             lines.append(f"{name}{{{pairs}}} {value}" if pairs else f"{name} {value}")

@@ -38,9 +38,8 @@ def _headline(plan: Plan) -> Iterator[str]:
     summary = printable(words.describe_plan(plan))
     yield f"{summary[0].upper()}{summary[1:]}."
     if plan.moves:
-        yield (
-            "No plan is cheaper." if plan.optimal else "Unproven: time ran out, and a cheaper plan may exist."
-        )
+        unproven = "Unproven: time ran out, and a cheaper plan may exist."
+        yield "No plan is cheaper." if plan.optimal else unproven
     if not plan.all_spares:
         yield "The job gets fewer spares than it would like: no plan within the limits clears them all."
 
@@ -52,17 +51,12 @@ def _racks(snapshot: Snapshot, plan: Plan, states: dict[str, str], gone: set[int
     before = states | dict.fromkeys(left, "victim")
     for node in left - shared - snapshot.unavailable:
         states[node] = "reserved" if node in snapshot.reserved else "free"
-    arrivals = {node: "victim" for move in plan.moves for node in move.nodes} | dict.fromkeys(
-        plan.nodes, "served"
-    )
+    arrivals = {node: "victim" for move in plan.moves for node in move.nodes}
+    arrivals.update(dict.fromkeys(plan.nodes, "served"))
     after = states | arrivals
     states.update(dict.fromkeys(arrivals, "active"))
-    racks = [
-        rack
-        for rack in snapshot.racks
-        if len(snapshot.racks) <= _MOST_RACKS_IN_FULL
-        or any(node in left or node in arrivals for node in rack.nodes)
-    ]
+    in_full, changed = len(snapshot.racks) <= _MOST_RACKS_IN_FULL, left.union(arrivals)
+    racks = [rack for rack in snapshot.racks if in_full or changed.intersection(rack.nodes)]
     names, size = max(4, *(len(rack.name) for rack in racks)), max(6, *(len(rack.nodes) for rack in racks))
     yield f"  {'rack':{names}}  {'before':{size}}  after"
     for rack in racks:
@@ -78,9 +72,8 @@ def _bill(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
     for move in plan.moves:
         job = jobs[move.job]
         stake = str(job.gpus), rounded(job.seconds_since_checkpoint), f"{move.cost_gpu_hours:,.2f}"
-        rows.append(
-            (str(job.id), job.user or "-", *stake, hostlist.compress(job.nodes), ",".join(move.racks))
-        )
+        places = hostlist.compress(job.nodes), ",".join(move.racks)
+        rows.append((str(job.id), job.user or "-", *stake, *places))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield ""
     for row in rows:

@@ -24,7 +24,7 @@ _MOST_HOSTS = 2_000_000  # in all the different host lists of one file
 _SECTIONS = ("version", "racks", "unavailable", "reserved", "spent_gpu_hours", "running", "pending")
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-Job = TypeVar("Job", RunningJob, PendingJob)
+AnyJob = TypeVar("AnyJob", RunningJob, PendingJob)
 
 
 def load(path: str, warn: Callable[[str], None]) -> Snapshot:
@@ -165,12 +165,12 @@ class _Reader:
             for shape in (RunningJob, PendingJob)
         }
 
-    def jobs(self, entries: object, shape: type[Job], section: str) -> tuple[Job, ...]:
+    def jobs(self, entries: object, shape: type[AnyJob], section: str) -> tuple[AnyJob, ...]:
         if not isinstance(entries, list | None):
             raise NvlError(f"{section} must be a list of jobs, each starting with `- `.")
         return tuple(self._job(entry, shape, section, n) for n, entry in enumerate(entries or (), 1))
 
-    def _job(self, entry: object, shape: type[Job], section: str, position: int) -> Job:
+    def _job(self, entry: object, shape: type[AnyJob], section: str, position: int) -> AnyJob:
         needed = "nodes" if shape is RunningJob else "slices"
         if not isinstance(entry, dict) or entry.get("id") is None or not entry.get(needed):
             raise NvlError(f"entry {position} of {section} needs `id` and `{needed}`.")

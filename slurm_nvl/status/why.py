@@ -30,21 +30,16 @@ class Explanation(NamedTuple):
     details: dict[str, Any]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "job": self.job,
-            "state": self.state,
-            "verdict": self.verdict,
-            "reason": self.reason,
-        } | self.details
+        facts = self._asdict()
+        details = facts.pop("details")
+        return {**facts, **details}
 
 
 def explain(cluster: LiveCluster, name: str, clock: Clock) -> Explanation:
     job = _find(cluster, name)
     note = job.head.admin_comment
-    history = (
-        f" Defrag last {note.removeprefix(NOTE_PREFIX).replace(' at ', ' it at ', 1)}."
-        * note.startswith(NOTE_PREFIX)
-    )
+    deed = note.removeprefix(NOTE_PREFIX).replace(" at ", " it at ", 1)
+    history = f" Defrag last {deed}." if note.startswith(NOTE_PREFIX) else ""
     state = job.head.state.lower()
     if not job.pending:
         return Explanation(job.id, state, "not_waiting", _not_waiting(cluster, job) + history, {})
@@ -81,9 +76,8 @@ def _find(cluster: LiveCluster, name: str) -> WholeJob:
     jobs, plain = cluster.state.jobs, name.partition("+")[0]
     by_id = (job for job in jobs.values() if any(str(part.id) == plain for part in job.parts))
     # A task that has not started is still in its array's record.
-    of_array = (
-        job for job in jobs.values() if job.pending and job.ref.startswith(f"{plain.partition('_')[0]}_")
-    )
+    array = plain.partition("_")[0]
+    of_array = (job for job in jobs.values() if job.pending and job.ref.startswith(f"{array}_"))
     if job := jobs.get(plain) or next(by_id, None) or next(of_array, None):
         return job
     raise NvlError(f"Slurm shows no job {name}.\nIf it ended a while ago, ask `sacct -j {name}`.")

@@ -123,9 +123,8 @@ def _read_records(ring: Iterator[bytes], cursor: list[int], xids: XidLog) -> lis
 def _drivers_lines(lines: bytes) -> bytes:
     found = []
     position = 0
-    for mark in re.finditer(
-        rb"NVRM: " if b"Linux version " not in lines else rb"NVRM: |Linux version ", lines
-    ):
+    marks = rb"NVRM: |Linux version " if b"Linux version " in lines else rb"NVRM: "
+    for mark in re.finditer(marks, lines):
         start = lines.rfind(b"\n", 0, mark.start()) + 1
         if start >= position and (line := _DRIVERS_LINE.match(lines, start)):
             found.append(line[1])

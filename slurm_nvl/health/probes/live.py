@@ -12,7 +12,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from slurm_nvl import nvidia_smi
 from slurm_nvl.errors import NvlError
 from slurm_nvl.health import gpu_checks
 from slurm_nvl.health.memory import NodeHistory, ProbeSample, open_lock, try_lock
@@ -20,6 +19,7 @@ from slurm_nvl.health.probes import imex, infiniband
 from slurm_nvl.health.probes.tools import NoAnswerError, Tool
 from slurm_nvl.health.settings import HealthSettings, SiteCommand
 from slurm_nvl.model.health_rules import Symptom
+from slurm_nvl.nvidia_smi import GpuLinks, GpuQuery, parse_links, parse_query
 
 DEVICES = "devices"  # the source of all symptoms but the kernel log's and the site's commands'
 
@@ -94,9 +94,7 @@ def _unless_stuck(settings: HealthSettings) -> Iterator[int | None]:
         os.close(lock)
 
 
-def _ask_gpus(
-    settings: HealthSettings, hold: int | None
-) -> tuple[nvidia_smi.GpuQuery, list[nvidia_smi.GpuLinks] | NvlError]:
+def _ask_gpus(settings: HealthSettings, hold: int | None) -> tuple[GpuQuery, list[GpuLinks] | NvlError]:
     deadline = time.monotonic() + settings.tool_timeout_seconds
 
     def start(*argv: str) -> Tool:
@@ -110,23 +108,20 @@ def _ask_gpus(
     try:
         report = query_tool.answer().text
     finally:
-        links: list[nvidia_smi.GpuLinks] | NvlError
+        links: list[GpuLinks] | NvlError
         try:
-            links = nvidia_smi.parse_links(link_tool.answer().text)
+            links = parse_links(link_tool.answer().text)
         except NvlError as error:
             links = error
-    return nvidia_smi.parse_query(report), links
+    return parse_query(report), links
 
 
-def from_nvml(text: str) -> tuple[nvidia_smi.GpuQuery, list[nvidia_smi.GpuLinks]]:
-    gpus = json.loads(text)
-    links = [
-        nvidia_smi.GpuLinks(
-            gpu["id"], gpu["fields"].get("name", ""), {int(n): up for n, up in gpu["links"].items()}
-        )
-        for gpu in gpus
-    ]
-    return nvidia_smi.GpuQuery({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
+def from_nvml(text: str) -> tuple[GpuQuery, list[GpuLinks]]:
+    gpus, links = json.loads(text), []
+    for gpu in gpus:
+        speeds = {int(link): speed for link, speed in gpu["links"].items()}
+        links.append(GpuLinks(gpu["id"], gpu["fields"].get("name", ""), speeds))
+    return GpuQuery({gpu["id"]: gpu["fields"] for gpu in gpus}, len(gpus)), links
 
 
 def _port_symptoms(settings: HealthSettings, history: NodeHistory, sample: NodeSample) -> Iterator[Symptom]:

@@ -61,10 +61,8 @@ class _Device:
         put("mig", self.ask("MigMode"), lambda modes: "Enabled" if modes[0] else "Disabled")
         put("recovery", self.field_value(_RECOVERY_FIELD), lambda n: dict(enumerate(_ACTIONS)).get(n, str(n)))
         put("slowdown", self.ask("CurrentClocksEventReasons"), lambda bits: "Active" if bits & 8 else "No")
-        put(
-            "uncorrectable",
-            self.ask("TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC),
-        )
+        errors = self.ask("TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
+        put("uncorrectable", errors)
         sram = self.filled("SramEccErrorStatus", "c_nvmlEccSramErrorStatus_v1_t")
         put("sram_threshold", sram, lambda status: _yes(status.bThresholdExceeded))
         put("unrepairable", self.ask("UnrepairableMemoryFlag_v1"), _yes)
@@ -83,14 +81,13 @@ class _Device:
         )
         if not info or info.state not in _STATES:
             return
+        # Some bindings type the UUID as text, which would end at its first zero byte.
+        cluster = ctypes.string_at(ctypes.addressof(info) + type(info).clusterUuid.offset, 16)
         self.fields.update(
             state=_STATES[info.state],
             status=str(self.nvml.NVMLError(info.status)) if info.status else "Success",
             clique=str(getattr(info, "cliqueId", "")),
-            # Some bindings type the UUID as text, which would end at its first zero byte.
-            cluster=str(
-                uuid.UUID(bytes=ctypes.string_at(ctypes.addressof(info) + type(info).clusterUuid.offset, 16))
-            ),
+            cluster=str(uuid.UUID(bytes=cluster)),
         )
         mask = getattr(info, "healthMask", 0)
         self.put("summary", _SUMMARIES.get(getattr(info, "healthSummary", 0)))

@@ -61,8 +61,8 @@ class Constraints:
     def excluded(self, job: Job, until: float) -> Nodes:
         """The nodes in racks that a job may not use if it runs from now to the time `until`."""
         overlapping = sum(reservation.start_time < until for reservation in self._coming)
-        wishes = job.features, job.tres_per_node, job.excluded_nodes
-        return self._barred(self.partition(job), *wishes, overlapping)
+        asked = job.features, job.tres_per_node, job.excluded_nodes
+        return self._barred(self.partition(job), *asked, overlapping)
 
     def _find_best(self, partitions: str) -> str:
         names = [name for name in partitions.split(",") if self._members.get(name)]

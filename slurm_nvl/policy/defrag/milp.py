@@ -180,10 +180,8 @@ class _Model:
         )
         # Also implied: a gap does not grow without a cause.
         if grown := [variable for size, variable in has.items() if size > supply.free]:
-            causes = [
-                *map(self._freed, spanning),
-                *(options.values() if most_if_chosen > supply.free else ()),
-            ]
+            causes = [self._freed(jobs) for jobs in spanning]
+            causes += options.values() if most_if_chosen > supply.free else ()
             self.program.require(_sum(causes) + _sum(grown, -1), 0)
 
     def _land_every_piece(self) -> None:

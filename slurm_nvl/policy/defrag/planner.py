@@ -121,9 +121,8 @@ class _Planner:
         return self._clear(job, wait)
 
     def _clear(self, job: PendingJob, wait: float) -> Plan | Skip:
-        movable = {
-            victim.id for victim in self.occupancy.jobs.values() if not why_fixed(victim, job, self.limits)
-        }
+        running = self.occupancy.jobs.values()
+        movable = {victim.id for victim in running if not why_fixed(victim, job, self.limits)}
         problem = Problem(self.occupancy, job, movable)
         gain = sum(job.slices) * GPUS_PER_NODE * wait / 3600
         worth = gain * self.limits.max_cost_ratio if self.limits.max_cost_ratio else 0
@@ -157,10 +156,8 @@ class _Planner:
         job = problem.job
         if place(job, [supply.capacity for supply in problem.supplies]) is not None:
             return "the jobs in its way would not fit anywhere else"
-        if (
-            place(job, [sum(node not in job.excluded for node in nodes) for nodes in self.occupancy.open])
-            is None
-        ):
+        in_service = [sum(node not in job.excluded for node in nodes) for nodes in self.occupancy.open]
+        if place(job, in_service) is None:
             return f"the nodes in service that it may use cannot hold {words.shape(job)}"
         reasons = Counter(why_fixed(victim, job, self.limits) for victim in self.occupancy.jobs.values())
         fixed = [f"{number:,} {reason}" for reason, number in reasons.most_common() if reason]
@@ -207,6 +204,5 @@ class _Planner:
             self.occupancy.take(self.occupancy.free_in(rack, job.excluded)[:count])
 
     def _racks(self, nodes: list[str]) -> tuple[str, ...]:
-        return tuple(
-            self.occupancy.names[rack] for rack in sorted({self.occupancy.rack_of[node] for node in nodes})
-        )
+        racks = {self.occupancy.rack_of[node] for node in nodes}
+        return tuple(self.occupancy.names[rack] for rack in sorted(racks))

@@ -59,16 +59,14 @@ def _ranked(problem: Problem, options: list[RackUse]) -> list[tuple[float, RackU
     wanted = len(problem.job.slices)
     widest = _widest_gap(problem, options)
     offers = {rack: _offers(problem, rack, widest) for rack in {option.rack for option in options}}
-    priced = [
-        (price, option)
-        for option in options
-        if (price := _price(offers[option.rack], option.nodes - problem.supplies[option.rack].usable_free))
-        < inf
-    ]
+    priced = []
     by_count: dict[int, dict[int, float]] = defaultdict(dict)
-    for price, option in priced:
-        prices, count = by_count[option.rack], len(option.slices)
-        prices[count] = min(price, prices.get(count, inf))
+    for option in options:
+        price = _price(offers[option.rack], option.nodes - problem.supplies[option.rack].usable_free)
+        if price < inf:
+            priced.append((price, option))
+            prices, count = by_count[option.rack], len(option.slices)
+            prices[count] = min(price, prices.get(count, inf))
     places = sorted(price for prices in by_count.values() for price in _price_per_slice(prices))
     if len(places) < wanted:
         return []

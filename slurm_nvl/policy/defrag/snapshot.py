@@ -47,9 +47,7 @@ class _SnapshotBuilder:
         rack_of = rack_of_node(scheduler.racks)
         self.nodes = {name: node for name, node in scheduler.cluster.nodes.items() if name in rack_of}
         self.unknown = rack_of.keys() - self.nodes.keys()
-        live = [
-            reservation for reservation in scheduler.cluster.reservations if reservation.end_time > self.now
-        ]
+        live = [each for each in scheduler.cluster.reservations if each.end_time > self.now]
         self.reservations = {
             reservation.name: reservation
             for reservation in live
@@ -142,13 +140,9 @@ class _SnapshotBuilder:
         if self.scheduler.qos is None:
             return "under QOS rules that slurmdbd did not give"
         partition = self.scheduler.partitions.get(job.head.partition)
-        rules = [
-            self.scheduler.qos.get(name, QosRules())
-            for name in (partition.qos if partition else "", job.head.qos)
-        ]
-        exempt = next(
-            (r.exempt_seconds for r in rules if r.exempt_seconds is not None), self.scheduler.exempt_seconds
-        )
+        names = partition.qos if partition else "", job.head.qos
+        times = [self.scheduler.qos.get(name, QosRules()).exempt_seconds for name in names]
+        exempt = next((time for time in times if time is not None), self.scheduler.exempt_seconds)
         if self.now - job.head.start_time < exempt:
             return "within PreemptExemptTime"
         if partition and not partition.up:

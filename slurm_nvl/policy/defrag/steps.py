@@ -73,10 +73,6 @@ def find(cluster: ClusterState, ref: str, user: str) -> WholeJob | None:
     return job if job and job.head.user == user else None
 
 
-def has_started(job: WholeJob | None) -> bool:
-    return bool(job and job.head.nodes and (job.holding or job.head.state in _RAN))
-
-
 def why_over(
     operation: Operation, cluster: ClusterState, leaving: Collection[str], settings: DefragSettings
 ) -> str:
@@ -85,14 +81,13 @@ def why_over(
     `leaving` are the victims of all the plans under way.
     """
     job = find(cluster, operation.ref, operation.user)
-    if has_started(job):
+    if job and job.head.nodes and (job.holding or job.head.state in _RAN):
         return "started"
     if not job or not job.pending:
         return "was cancelled"
     if cluster.now > operation.deadline:
         return f"did not start within {rounded(operation.deadline - operation.began)}"
-    name = eligibility.reservation_name(operation.ref)
-    if operation.reserved and all(reservation.name != name for reservation in cluster.reservations):
+    if operation.reserved and not cluster.reservation(eligibility.reservation_name(operation.ref)):
         return "lost its reservation"
     if waits := eligibility.other_wait(job, cluster.now):
         return f"now {waits}"
@@ -134,12 +129,8 @@ def may_bind(operation: Operation, cluster: ClusterState) -> bool:
         return True
     if any(victim.stage != "done" for victim in operation.victims):
         return False
-    if any(
-        follower.holding
-        for v in operation.victims
-        for ref in v.followers
-        if (follower := cluster.jobs.get(ref))
-    ):
+    followers = (cluster.jobs.get(ref) for victim in operation.victims for ref in victim.followers)
+    if any(follower and follower.holding for follower in followers):
         return False
     waiting = [v for v in operation.victims if (job := find(cluster, v.ref, v.user)) and job.pending]
     return not operation.victims_first or all(cluster.now > v.since + _LANDING_SECONDS for v in waiting)
@@ -160,9 +151,8 @@ def victim_step(
         ending = any(part.state == "COMPLETING" for part in job.parts)
         return None if ending and waited < patience else VictimAction.LET_GO
     touched = victim.stage != "untouched"
-    if head.restarts != victim.restarts or (
-        victim.stage == "evicting" and not head.batch and head.state != "RUNNING"
-    ):
+    cancelled = victim.stage == "evicting" and not head.batch and head.state != "RUNNING"
+    if head.restarts != victim.restarts or cancelled:
         return VictimAction.RECORD if touched else VictimAction.LET_GO
     if head.state != "RUNNING":
         if not (touched and victim.signal and head.batch):
@@ -175,7 +165,5 @@ def victim_step(
         return None if touched and victim.signal and waited < victim.grace_seconds else VictimAction.LET_GO
     if victim.stage in ("untouched", "warning"):
         return VictimAction.WARN
-    saved = job.checkpointed != victim.stamp
-    return (
-        VictimAction.EVICT if victim.stage == "evicting" or saved or waited >= victim.grace_seconds else None
-    )
+    is_due = job.checkpointed != victim.stamp or waited >= victim.grace_seconds
+    return VictimAction.EVICT if victim.stage == "evicting" or is_due else None

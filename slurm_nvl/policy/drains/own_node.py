@@ -38,25 +38,19 @@ def when_faulty(
         if written is None:
             return DrainStep("none")  # someone else's
         if not written.is_claim:
-            return (
-                _reworded(written, reason)
-                if not (with_rack and cluster.limit_on_rack(rack))
-                else DrainStep("none")
-            )
+            is_stopped = with_rack and cluster.limit_on_rack(rack)
+            return DrainStep("none") if is_stopped else _reworded(written, reason)
 
     has_stood = claim_age >= limits.claim_seconds
     is_claimed = written is not None and written.is_claim
-    limit = (
-        cluster.limit_on_rack(rack) if with_rack else cluster.limit_on_node(node, is_claimed and has_stood)
-    )
+    in_order = is_claimed and has_stood
+    limit = cluster.limit_on_rack(rack) if with_rack else cluster.limit_on_node(node, in_order)
     if not is_claimed:
         # Even past the limit a fabric fault is told to the rack once, since it may turn out to be the rack's.
         is_news = report.shared and not was_held
-        return (
-            DrainStep("hold", reason, limit)
-            if limit and not is_news
-            else DrainStep("claim", own._replace(is_claim=True))
-        )
+        if limit and not is_news:
+            return DrainStep("hold", reason, limit)
+        return DrainStep("claim", own._replace(is_claim=True))
     if not has_stood and (limit or report.shared):
         return DrainStep("wait")
     return DrainStep("hold", reason, limit) if limit else DrainStep("drain", reason)

@@ -2,7 +2,8 @@ import socket
 
 import pytest
 
-from slurm_nvl.admin import slurmd_probe, warden_lock
+from slurm_nvl.admin import slurmd_probe
+from slurm_nvl.admin.warden import locked
 from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from tests.unit.defrag.pretend import NODES, NOW, running
@@ -96,7 +97,7 @@ def test_a_run_without_its_batch_host_is_abandoned_only_if_nothing_runs(controll
 def test_it_gives_way_for_as_long_as_another_warden_runs(controller):
     loop = controller.loop(controller.warden(give_way=True))
     controller.crash("r2n2")
-    with warden_lock.held(controller.health.folder, give_way=False):
+    with locked(controller.health.folder, give_way=False):
         controller.run_for(loop, 10)
     assert controller.slurm.reads == [] and controller.log.read_text().count("stands by") == 1
     controller.run_for(loop, 2)

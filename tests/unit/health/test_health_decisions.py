@@ -12,9 +12,8 @@ from slurm_nvl.model.nodes import Node
 from slurm_nvl.model.racks import Rack
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.policy.drains import own_node, takedowns
-from slurm_nvl.policy.drains.alerts import find_alerts
+from slurm_nvl.policy.drains.alerts import fault_groups, find_alerts
 from slurm_nvl.policy.drains.cluster_health import ClusterHealth
-from slurm_nvl.status import health
 
 RACKS = [Rack(f"r{r}", tuple(f"r{r}n{n}" for n in range(1, 10))) for r in range(1, 5)]
 R1, R2 = RACKS[0].nodes, RACKS[1].nodes
@@ -81,8 +80,8 @@ def test_most_of_a_rack_is_one_fault_whatever_the_limit_on_nodes(seed):
     earlier = [out(node, OURS) for node in R1[6:]]
     result, held = race(dict.fromkeys(R1[:4], report("xid-149", "recovery-reset")), seed, *earlier)
     assert not held
-    assert health.fault_groups(result)[0].nodes == list(R1[:4])
-    assert "rack r1" in health.fault_groups(result)[0].reason
+    assert fault_groups(result)[0].nodes == list(R1[:4])
+    assert "rack r1" in fault_groups(result)[0].reason
 
 
 def test_a_few_nodes_links_are_their_own_fault_and_so_is_a_lost_gpu():
