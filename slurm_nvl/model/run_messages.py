@@ -9,21 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-HEARTBEAT_SECONDS = 1.0
-
-
-def heartbeat_seconds(patience: float) -> float:
-    return min(HEARTBEAT_SECONDS, patience / 7)
-
-
-def overdue_seconds(patience: float) -> float:
-    """A silence that is longer than usual, though not yet a fault."""
-    return 3 * heartbeat_seconds(patience)
-
-
-def lease_seconds(patience: float) -> float:
-    """How long an agent's tasks may run unconfirmed: they are dead before anyone replaces them."""
-    return patience - 1.5 * heartbeat_seconds(patience)
+from slurm_nvl.model.run_timing import Timing
 
 
 @dataclass(frozen=True)
@@ -44,7 +30,7 @@ class AgentReport:
     clear_for: int = -1  # the attempt for which no older process is left
     retired: bool = False  # it knows that it has no part in the run
     generation: int = 0  # of the orders that it has obeyed
-    fenced: int = -1  # the attempt whose tasks were killed because the lease ran out
+    froze: int = -1  # the attempt whose tasks it has lately had to freeze
     fault: str = ""
     rack_wide: bool = False
     checked: int = 0
@@ -61,8 +47,8 @@ class AgentStatus(NamedTuple):
     connected: bool = False
     silent_for: float = 0.0
 
-    def is_in_touch(self, patience: float) -> bool:
-        return self.connected and self.silent_for <= overdue_seconds(patience)
+    def is_in_touch(self, timing: Timing) -> bool:
+        return self.connected and self.silent_for <= timing.overdue
 
 
 class UserRequest(NamedTuple):

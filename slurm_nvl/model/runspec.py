@@ -29,7 +29,8 @@ class RunSettings:
     """The `run` section of the site's settings."""
 
     state_dir: str = DEFAULT_STATE_DIR  # on the shared file system; ~ and {user} stand for the owner
-    patience_seconds: float = 7.0  # how long a node may be silent before it counts as crashed
+    patience_seconds: float = 21.0  # how long a node may be silent before it counts as crashed
+    outage_seconds: float | None = None  # the same, when many are silent at once
     poll_seconds: float = 5.0  # between questions to slurmctld
     start_seconds: float = 120.0  # how long a node's agent may take to start, prolog included
     move_wait_seconds: float = 300.0  # how long a slice waits for another rack; 0 turns moves off

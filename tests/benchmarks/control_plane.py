@@ -82,6 +82,12 @@ class StandInHost:
     def kill(self, spare_attempt):
         return False
 
+    def freeze(self):
+        return set()
+
+    def thaw(self):
+        pass
+
     def start_script(self):
         return SimpleNamespace(wait_status=lambda: None)
 

@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from lab import wait_for
+from lab import LabError, wait_for
+from lab.machines import stat_fields
 
 from slurm_nvl.run.folder import RunFolder
 
@@ -89,8 +90,8 @@ class Run:
         found = re.findall(r"^script (\d+) on (\S+) at (\S+)$", self.output, re.MULTILINE)
         return [(int(attempt), node, float(moment)) for attempt, node, moment in found]
 
-    def ranks(self):
-        return living_ranks(self.lab).get(self.job, [])
+    def ranks(self, frozen=False):
+        return living_ranks(self.lab, frozen).get(self.job, [])
 
     def assert_no_double(self, ranks):
         """A scan takes time, so two copies of a rank count only if a second scan sees both again."""
@@ -98,7 +99,7 @@ class Run:
             both = set(ranks) & set(self.ranks())
             assert len(both) == len({rank.number for rank in both}), f"two copies of a rank: {ranks}"
 
-    def wait_until_running(self, attempt=0, without=(), tasks_per_node=1, timeout=25):
+    def wait_until_running(self, attempt=0, without=(), tasks_per_node=1, timeout=25, every=0.1):
         """The ranks, once each of the attempt's runs where the state says."""
 
         def complete():
@@ -117,7 +118,7 @@ class Run:
             return ranks if [(rank.node, rank.attempt) for rank in ranks] == wanted else None
 
         try:
-            return wait_for(complete, f"attempt {attempt} to run", timeout)
+            return wait_for(complete, f"attempt {attempt} to run", timeout, every)
         except TimeoutError as error:
             raise TimeoutError(f"{error}: {self.slurm('JobID', 'State', 'Reason', 'EligibleTime')}") from None
 
@@ -168,14 +169,28 @@ class Run:
             raise AssertionError(f"left behind: {leftovers()}") from None
 
 
-def living_ranks(lab):
-    """Each job's ranks, on every node of the lab."""
+def living_ranks(lab, frozen=False):
+    """Each job's ranks, on every node of the lab. `frozen` adds those that an agent has stopped."""
     ranks = {}
     for node in lab.nodes:
         for pid, _, argv in lab.processes(node):
-            if argv[:5] == ["flock", "-s", "gate", "true", "rank"]:
+            if argv[:5] == ["flock", "-s", "gate", "true", "rank"] and (
+                frozen or not _is_stopped(lab, node, pid)
+            ):
                 ranks.setdefault(int(argv[5]), []).append(Rank(int(argv[7]), int(argv[6]), node, pid))
     return {job: sorted(found) for job, found in ranks.items()}
+
+
+def _is_stopped(lab, node, pid):
+    try:
+        return stat_fields(lab.path(f"/proc/{pid}/stat", node).read_text())[0] == "T"
+    except (OSError, LabError):  # it has ended, or its node has
+        return True
+
+
+def pids_of_role(lab, role):
+    found = ((node, process) for node in lab.nodes for process in lab.processes(node))
+    return [(node, p.pid) for node, p in found if p.argv[4:5] == [role] and p.argv[3].endswith("runtime.py")]
 
 
 def rack_of(node):

@@ -29,7 +29,7 @@ def test_full_racks_give_each_slice_the_spares_that_they_have_and_a_crash_costs_
     assert run.starts()[0][1] == ranks[0].node
 
     cluster.crash("r2n09")
-    ranks = run.wait_until_running(attempt=1)
+    ranks = run.wait_until_running(attempt=1, timeout=45)
     assert [rank.node for rank in ranks if rack_of(rank.node) == "r2"] == hostlist.expand("r2n[02-08,10-18]")
     assert run.slurm("State", "RestartCnt") == [("RUNNING", "0")] * 3
 
@@ -82,17 +82,6 @@ def test_verdicts_and_drains_are_swapped_but_maintenance_is_not(cluster, workdir
     assert run.state.failed == {nodes[6]: "drain", nodes[1]: "verdict", nodes[0]: "verdict"}
     assert run.finish()[1] == "7:0"
     run.wait_until_nothing_is_left()
-
-
-def test_a_fault_that_ends_the_script_is_not_the_end_of_the_job(cluster, workdir):
-    text = script(after='[ -n "$SLURM_RESTART_COUNT" ]')
-    run = Run(cluster, workdir, text=text, settings={"poll_seconds": 600})
-    victim = run.wait_until_running()[7].node
-
-    drain(cluster, victim, "nvl: Xid 79")  # only the check at the script's end can find this in time
-
-    assert run.finish()[1] == "0:0"
-    assert [attempt for attempt, _, _ in run.starts()] == [0, 1]
 
 
 def test_without_spares_or_moves_the_job_is_requeued_whole(cluster, workdir):

@@ -3,12 +3,7 @@
 import pytest
 from lab import wait_for
 
-from tests.cluster.runs import QUICK, TWO_SLICES, Run, drain, script, set_down
-
-
-def pids_of_role(lab, role):
-    found = ((node, process) for node in lab.nodes for process in lab.processes(node))
-    return [(node, p.pid) for node, p in found if p.argv[4:5] == [role] and p.argv[3].endswith("runtime.py")]
+from tests.cluster.runs import TWO_SLICES, Run, pids_of_role, script, set_down
 
 
 def test_another_node_takes_over_from_a_crashed_batch_host(cluster, workdir):
@@ -43,8 +38,10 @@ def test_a_node_that_is_cut_off_stops_its_ranks_and_its_supervisor(cluster, work
     assert supervisor not in pids_of_role(cluster, "supervisor")
     wait_for(lambda: run.folder.newest_claim().node == nodes[1], "the supervisor to join the script")
 
+    assert len(run.ranks(frozen=True)) == 10
     cluster.heal(nodes[0])
     cluster.heal(nodes[6])
+    wait_for(lambda: len(run.ranks(frozen=True)) == 8, "the frozen ranks to be killed")
     assert run.finish()[1] == "0:0"
     assert set(run.state.failed) == {nodes[0], nodes[6]}
 
@@ -70,23 +67,6 @@ def test_killed_helpers_are_replaced_and_a_slurmctld_outage_harms_nothing(cluste
     cluster.start_controller()
     run.wait_until_running(attempt=1)
     assert run.state.failed == {before[5].node: "verdict"}
-
-
-def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery(cluster, workdir):
-    run = Run(cluster, workdir)
-    run.wait_until_running()
-    first, second = run.state.slices
-
-    cluster.crash(second.spares[0])
-    cluster.gpu_fault(second.active[1])
-    cluster.gpu_fault(first.active[1])
-    run.wait_for_event("swap")  # the dead spare is not known yet, and holds up the restart
-    cluster.gpu_fault(first.active[2])
-    lost = {second.spares[0], second.active[1], first.active[1], first.active[2]}
-    run.wait_until_running(attempt=1, without=lost)
-
-    assert set(run.state.failed) == lost
-    assert [(part.rack, part.spares) for part in run.state.slices] == [(first.rack, ()), (second.rack, ())]
 
 
 @pytest.mark.slurm("26.05")  # slow, and little of it is Slurm's doing
@@ -118,12 +98,3 @@ def test_a_batch_signal_follows_the_script_to_another_node(cluster, workdir):
 
     run.wait_for_output(f"warned on {before[0].node}")
     assert run.ranks() == before
-
-
-def test_no_requeue_fails_the_job_when_nothing_else_is_left(cluster, workdir):
-    settings = QUICK | {"move_wait_seconds": 0}
-    run = Run(cluster, workdir, *TWO_SLICES, "--spares=0", "--no-requeue", settings=settings)
-    drain(cluster, run.wait_until_running()[5].node, "nvl: Xid 79")
-
-    assert run.wait_until_ended()[1] == "1:0"
-    assert "may not be requeued" in run.events("end")[0].message

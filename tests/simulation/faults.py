@@ -3,6 +3,7 @@
 import signal
 
 from slurm_nvl.health.verdict_file import ReportedFault
+from slurm_nvl.model import hostlist
 from tests.simulation.machines import AgentProcess, Rank, User
 from tests.simulation.slurm import JOB
 
@@ -29,8 +30,9 @@ def reboot(site, node=None):
     machine.power_off()
 
     def come_back():
-        machine.boot()
-        site.slurm.set_node(machine.name, "down", reason="Node unexpectedly rebooted")
+        if not machine.is_on:  # else it has been repaired meanwhile
+            machine.boot()
+            site.slurm.set_node(machine.name, "down", reason="Node unexpectedly rebooted")
 
     site.world.soon(2, 20, come_back)
 
@@ -134,16 +136,46 @@ def _kill_agents(site, node):
             agent.end()
 
 
-def blip(site):
-    machine = site.machines[_victim(site)]
-    if machine.is_reachable:
-        site.world.say(f"{machine.name} is off the network for a moment")
-        machine.is_plugged = False
+def unplug(site, nodes, seconds):
+    site.world.say(f"{hostlist.compress(nodes)} off the network for {seconds:.1f} s")
+    away = [site.machines[node] for node in nodes if site.machines[node].is_reachable]
+    site.disturbed_until = max(site.disturbed_until, site.world.now + seconds)
 
-        def heal():
+    def heal():
+        for machine in away:
             machine.is_plugged = site.broken.get(machine.name) != "cut"
 
-        site.world.soon(0.1, site.spec.settings.patience_seconds / 4, heal)
+    for machine in away:
+        machine.is_plugged = False
+    site.world.after(seconds, heal)
+
+
+def blip(site):
+    """Any nodes, for up to 15 s. A site that has chosen a short patience is promised much less."""
+    dice, patience = site.world.dice, site.spec.settings.patience_seconds
+    nodes = [
+        _victim(site),
+        *dice.sample(list(site.machines), dice.choice([0, 0, 1, len(site.machines) // 2])),
+    ]
+    if site.world.now > site.disturbed_until:  # two in a row would be one longer one
+        unplug(
+            site,
+            nodes if patience > 15 else nodes[:1],
+            dice.uniform(0.1, 15 if patience > 15 else patience / 4),
+        )
+
+
+def outage(site):
+    """A rack or the whole network, for up to two minutes."""
+    nodes = site.world.dice.choice([site.racks[site.machines[_victim(site)].rack], list(site.machines)])
+    is_many = len(set(nodes) & set(site.state.in_service)) >= 3
+    if (
+        is_many
+        and site.spec.settings.patience_seconds > 15
+        and not site.broken
+        and site.world.now > site.disturbed_until
+    ):
+        unplug(site, nodes, site.world.dice.uniform(15, 120))
 
 
 def slurmctld_restart(site):
@@ -190,4 +222,13 @@ HARMFUL = (
     *(crash, reboot, cut, gpu_fault, gpu_fault_that_kills_first, drain, set_down, rack_crash, fabric_fault),
     *(swap_by_hand, hang, kill_scripts_agent, requeue_by_hand, cancel_follower),
 )
-HARMLESS = (kill_supervisor, kill_agent, blip, slurmctld_restart, slow_slurmctld, suspend, signal_batch_step)
+HARMLESS = (
+    kill_supervisor,
+    kill_agent,
+    blip,
+    outage,
+    slurmctld_restart,
+    slow_slurmctld,
+    suspend,
+    signal_batch_step,
+)

@@ -58,10 +58,15 @@ class Rank(Process):
         self.script, self.attempt, self.number = script, script.attempt, number
         machine.site.ranks.add(self)
 
+    def set_frozen(self, frozen):
+        if frozen != self.is_frozen:
+            self.is_frozen = frozen
+            (self.machine.site.ranks.remove if frozen else self.machine.site.ranks.add)(self)
+
     def end(self):
         if self.alive:
             super().end()
-            self.machine.site.ranks.remove(self)
+            self.set_frozen(True)
             self.script.lose_rank()
 
 
@@ -102,6 +107,11 @@ class Script(Process):
         else:
             self.later(1, functools.partial(self._launch, machine, job, number))
 
+    def set_frozen(self, frozen):
+        if frozen != self.is_frozen:
+            self.is_frozen = frozen
+            (self.site.scripts.remove if frozen else self.site.scripts.append)(self)
+
     def lose_rank(self):
         """Training stops with a rank. Some programs then exit, and others hang."""
         if self.alive and self.site.spec.recovery != "hot" and self.site.script_notices:
@@ -117,7 +127,7 @@ class Script(Process):
     def end(self):
         if self.alive:
             super().end()
-            self.site.scripts.remove(self)
+            self.set_frozen(True)
             self._status = KILLED if self._status is None else self._status
             self._agent.wake()
 
@@ -175,6 +185,16 @@ class AgentProcess(Process):
             process.end()
         return bool(doomed)
 
+    def freeze(self):
+        found = self.machine.running(Rank | Script)
+        for process in found:
+            process.set_frozen(True)
+        return found
+
+    def thaw(self):
+        for process in self.machine.running(Rank | Script):
+            process.set_frozen(False)
+
     def signal_survivors(self, generation):
         pass
 
@@ -207,7 +227,7 @@ class SupervisorProcess(Process):
     def _guard(self):
         self._server.tick()
         self.supervisor.confirm_election()
-        self.later(self._server.heartbeat / 2, lambda: self._guarded(self._guard))
+        self.later(self._server.timing.tick / 2, lambda: self._guarded(self._guard))
 
     def _guarded(self, work, *arguments):
         self.world.waited, self.site.acting = 0.0, self

@@ -7,9 +7,10 @@ from slurm_nvl.model.runspec import RunSettings, RunSpec
 from slurm_nvl.model.slices import SlicePlan
 from tests.simulation import faults
 from tests.simulation.site import Site
+from tests.simulation.slurm import JOB
 
 EXIT_CODE = 7
-_RECOVERY_SECONDS = 400  # a move that finds no rack, a requeue, and Slurm's own timeout
+_RECOVERY_SECONDS = 600  # a move that finds no rack, a requeue, and Slurm's own timeout
 
 
 def spec_of(slices, size, spares, settings=None, **fields):
@@ -29,7 +30,11 @@ def draw_site(seed, slices=None):
     shape = (slices, 16, 2) if slices else (dice.randint(1, 3), dice.randint(2, 3), dice.randint(0, 2))
     spec = spec_of(
         *shape,
-        {"move_wait_seconds": dice.choice([0, 20, 20, 20]) if not slices else 20, "requeue_delay_seconds": 2},
+        {
+            "move_wait_seconds": dice.choice([0, 20, 20, 20]) if not slices else 20,
+            "requeue_delay_seconds": 2,
+            "patience_seconds": dice.choice([7, 21, 21]),
+        },
         recovery=dice.choice(["restart", "hot"]),
         anchored=dice.random() < 0.25,
         requeue=dice.random() < 0.9,
@@ -66,16 +71,19 @@ def play(site, rounds=3):
 
 
 def disturb(site, disturbance):
-    before = site.starts, list(site.ranks.living)
+    before = site.starts, set(site.ranks.living)
     disturbance(site)
-    site.world.play(site.spec.settings.patience_seconds + 2)
+    site.world.play(max(site.disturbed_until - site.world.now, 0) + site.spec.settings.patience_seconds + 2)
     site.world.play_until(lambda: _is_calm(site), "calm", 60)
-    assert (site.starts, list(site.ranks.living)) == before, "a healthy job was restarted"
+    assert (site.starts, set(site.ranks.living)) == before, "a healthy job was restarted"
 
 
 def _is_calm(site):
-    slurm = site.slurm
-    return slurm.is_up and not slurm.loses_answers and slurm.jobs[1].state == "RUNNING" and site.is_whole()
+    slurm, leader = site.slurm, site.slurm.jobs[JOB]
+    is_quiet = site.world.now > site.disturbed_until and slurm.is_up and not slurm.loses_answers
+    # Slurm will requeue a job whose first component has no living node, even after its slice has moved.
+    is_safe = leader.state == "RUNNING" and any(site.machines[node].is_reachable for node in leader.nodes)
+    return is_quiet and is_safe and site.is_whole()
 
 
 def _repair(site):
@@ -92,7 +100,7 @@ def _repair(site):
 def _assert_it_had_to_end(site):
     last = [event.message for event in site.folder.events if event.kind == "end"]
     excuses = ("may not be requeued", "--max-recoveries")
-    by_slurm = site.slurm.jobs[1].state == "NODE_FAIL" or site.abandoned == "cancelled"
+    by_slurm = site.slurm.jobs[JOB].state == "NODE_FAIL" or site.abandoned == "cancelled"
     assert by_slurm or any(excuse in "".join(last) for excuse in excuses), f"the job was lost: {last}"
 
 

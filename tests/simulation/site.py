@@ -12,7 +12,7 @@ from tests.simulation.world import World
 
 
 class Ranks:
-    """The living ones, counted so that the promises about them cost nothing to check."""
+    """Those that run, counted so that the promises about them cost nothing to check."""
 
     def __init__(self):
         self.living = {}  # ordered, as a set is not
@@ -59,6 +59,7 @@ class Site:
         self.exit_code = None  # set to let the script finish
         self.broken = {}  # the nodes that a run may rightly blame, and why
         self.state = None
+        self.disturbed_until = 0.0
         self.slurm = Controller(self, version)
         self.world.check, self.folder.on_state = self._check_processes, self._check_state
         self.folder.write("spec.json", spec.to_json())

@@ -13,7 +13,7 @@ from slurm_nvl.slurm.releases import Release
 from tests.simulation.machines import AgentProcess, Rank, Script
 
 JOB = 1
-SLURMD_TIMEOUT = 60
+SLURMD_TIMEOUT = 150
 KILL_WAIT = 30
 
 

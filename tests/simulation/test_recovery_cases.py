@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from slurm_nvl.model import hostlist
 from slurm_nvl.model.tag import split_comment
 from tests.simulation import faults
 from tests.simulation.machines import AgentProcess, User
@@ -33,8 +34,8 @@ def ask(site, **request):
     [
         (faults.gpu_fault, "verdict", 1),
         (faults.drain, "drain", 7),
-        (faults.crash, "silent", 9),
-        (faults.cut, "silent", 9),
+        (faults.crash, "silent", 24),
+        (faults.cut, "silent", 24),
     ],
 )
 def test_one_fault_costs_one_node_and_one_restart(fault, cause, seconds):
@@ -47,6 +48,56 @@ def test_one_fault_costs_one_node_and_one_restart(fault, cause, seconds):
     assert site.kinds() == ["start", "fault", "swap", "resume"]
     assert not site.slurm.is_held("r2n02")
     assert site.finish(3) == 3 << 8
+
+
+@pytest.mark.parametrize(
+    ("node", "patience", "seconds"), [("r1n01", 21, 30), ("r2n02", 7, 9), ("r1n01", 7, 16)]
+)
+def test_a_crash_is_mended_in_time(node, patience, seconds):
+    site = started(settings={"patience_seconds": patience})
+    faults.crash(site, node)
+    site.wait_until_whole(seconds)
+
+
+@pytest.mark.parametrize("recovery", ["restart", "hot"])
+@pytest.mark.parametrize(
+    ("nodes", "seconds"),
+    [
+        ("r2n02", 15),
+        ("r1n01", 15),
+        ("r2n[05-06]", 15),
+        ("r1n[01-06]", 120),
+        ("r2n[01-06]", 120),
+        ("r[1-2]n[01-06]", 120),
+    ],
+)
+def test_nodes_that_are_away_for_a_while_restart_nothing(nodes, seconds, recovery):
+    site = started(recovery=recovery, watchdog_seconds=10)
+    disturb(site, lambda _: faults.unplug(site, hostlist.expand(nodes), seconds))
+    assert site.state.failed == {}
+
+
+def test_a_rack_that_stays_away_is_given_up_after_the_outage_and_at_once_on_slurms_word():
+    waits, told = started(), started()
+    for site in (waits, told):
+        for node in site.racks["r2"]:
+            faults.crash(site, node)
+        site.world.play(10)
+    for node in told.racks["r2"][:5]:
+        told.slurm.set_node(node, "down")
+    told.wait_until_whole(4)
+    waits.world.play(120)
+    assert waits.state.failed == {}
+    waits.wait_until_whole(20)
+
+
+def test_a_script_that_fails_just_after_a_freeze_runs_again_and_one_that_fails_later_does_not():
+    soon, later = started(), started()
+    for site, seconds in ((soon, 20), (later, 90)):
+        faults.unplug(site, ["r2n02"], 10)
+        site.world.play(seconds)
+        assert site.finish(4) == 4 << 8
+    assert (soon.starts, later.starts) == (2, 1)
 
 
 def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery():
@@ -170,7 +221,7 @@ def test_a_script_that_fails_with_no_recovery_left_keeps_its_exit_code():
 def test_the_failed_nodes_are_reported_in_the_comment_until_a_requeue():
     site = started()
     faults.crash(site, "r2n02")
-    site.world.play(12)
+    site.world.play(26)
     assert split_comment(site.slurm.jobs[JOB + 1].comment)[1].silent == ("r2n02",)
     site.slurm.set_node("r2n02", "down")
     faults.requeue_by_hand(site)

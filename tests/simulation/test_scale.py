@@ -17,7 +17,7 @@ def test_at_2304_nodes_each_fault_costs_exactly_its_node():
     site.wait_until_whole(3)
     site.world.play(3)
     faults.crash(site, "r1n02")
-    site.wait_until_whole(20)
+    site.wait_until_whole(30)
 
     assert site.state.failed == {"r64n07": "verdict", "r1n01": "verdict", "r1n02": "silent"}
     assert site.starts == 4

@@ -49,7 +49,7 @@ def started():
 def test_an_agent_that_does_not_fence_is_caught(monkeypatch):
     site = started()
     faults.cut(site, "r2n02")
-    monkeypatch.setattr(site.machines["r2n02"].running(AgentProcess)[0], "kill", lambda spare_attempt: False)
+    monkeypatch.setattr(site.machines["r2n02"].running(AgentProcess)[0], "freeze", list)
     with pytest.raises(AssertionError, match=r"runs twice|two attempts"):
         site.wait_until_whole()
 

@@ -57,7 +57,7 @@ class Process:
 
     def __init__(self, node, job):
         self.machine, self.world, self.job = node, node.world, job
-        self.alive = True
+        self.alive, self.is_frozen = True, False
         self.channels = {}  # ordered, as a set is not
         self._due = float("inf")
         node.processes.append(self)
@@ -71,7 +71,7 @@ class Process:
         """Unless it has died by then. While it is suspended, the action waits."""
 
         def act():
-            if self.alive and self.machine.suspended:
+            if self.alive and (self.is_frozen or self.machine.suspended):
                 self.later(0.25, action)
             elif self.alive:
                 action()
@@ -103,7 +103,7 @@ class Process:
     def _run(self, due):
         if due == self._due:
             self._due = float("inf")
-            if self.alive and self.machine.suspended:
+            if self.alive and (self.is_frozen or self.machine.suspended):
                 self.wake(0.25)
             elif self.alive:
                 self.turn()

@@ -69,7 +69,7 @@ def _begin(turn: Turn) -> None:
     is_whole = not any(job.waits_alone for job in state.view.jobs.values())
     if turn.run.phase == "requeued":
         state.end_stage = "requeue"
-    elif is_whole and turn.agents[turn.run.batch_host].is_in_touch(turn.patience):
+    elif is_whole and turn.agents[turn.run.batch_host].is_in_touch(turn.timing):
         state.dismissed_with = _wait_status(turn)
         state.end_stage, state.end_deadline = "dismiss", turn.now.running + _BATCH_STEP_SECONDS
     else:
@@ -123,7 +123,7 @@ def _grace(turn: Turn) -> None:
     """The script keeps the grace time that Slurm gives it, and Slurm's SIGKILL bounds the wait."""
     head = turn.agents[turn.run.members[0]] if turn.run.phase == "running" else None
     wait_status = (
-        head.report.wait_status if head and head.report and head.is_in_touch(turn.patience) else _TERMINATED
+        head.report.wait_status if head and head.report and head.is_in_touch(turn.timing) else _TERMINATED
     )
     if wait_status is not None:
         turn.state.run = replace(turn.run, phase="ended", wait_status=wait_status)

@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from slurm_nvl.model.faults import Fault
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.run_messages import AgentStatus, heartbeat_seconds, overdue_seconds
+from slurm_nvl.model.run_messages import AgentStatus
 from slurm_nvl.model.run_state import RunState
-from slurm_nvl.model.runspec import DRAIN_PREFIX, RunSettings
+from slurm_nvl.model.run_timing import Timing
+from slurm_nvl.model.runspec import DRAIN_PREFIX, RunSpec
 
 _RACK_DRAIN = f"{DRAIN_PREFIX} rack "
 
 
+def overdue(
+    state: RunState, agents: Mapping[str, AgentStatus], starting: Container[str], timing: Timing
+) -> list[str]:
+    return [
+        node for node in state.in_service if agents[node].silent_for > timing.overdue and node not in starting
+    ]
+
+
 def find_faults(
+    spec: RunSpec,
     state: RunState,
     agents: Mapping[str, AgentStatus],
     nodes: Mapping[str, Node],
-    settings: RunSettings,
     starting: Container[str] = (),
     unstartable: Container[str] = (),
+    in_outage: bool = False,
 ) -> list[Fault]:
     """The nodes that must leave service. `starting` ones have had no agent yet, and get more time."""
+    timing = Timing.of(spec)
+    away = set(overdue(state, agents, starting, timing))
+    usual = timing.outage if in_outage else timing.patience
     faults = []
     for part in state.slices:
         found = []
         for name in part.nodes:
-            patience = settings.start_seconds if name in starting else settings.patience_seconds
-            found.append(_judge(name, agents[name], nodes.get(name), patience, name in unstartable))
-        if not (known := [fault for fault in found if fault]):
-            continue
-        others = (name for name, fault in zip(part.nodes, found, strict=True) if not fault)
-        if not _more_to_come(known, [name for name in others if name not in starting], agents, settings):
-            faults += known
+            patience = spec.settings.start_seconds if name in starting else usual
+            if fault := _judge(name, agents[name], nodes.get(name), patience, name in unstartable):
+                found.append(fault)
+        if found and not _more_to_come(
+            found, away.intersection(part.nodes), agents, usual + 2 * timing.heartbeat
+        ):
+            faults += found
     return faults
 
 
@@ -53,30 +66,23 @@ def _judge(
 
 
 def _more_to_come(
-    faults: list[Fault], others: Iterable[str], agents: Mapping[str, AgentStatus], settings: RunSettings
+    faults: Sequence[Fault], away: set[str], agents: Mapping[str, AgentStatus], fresh: float
 ) -> bool:
     """Nodes that crash together run out of patience a heartbeat apart. That is one fault, not many."""
-    patience = settings.patience_seconds
-    fresh = patience + 2 * heartbeat_seconds(patience)
-    return all(fault.cause == "silent" and agents[fault.node].silent_for < fresh for fault in faults) and any(
-        agents[name].silent_for > overdue_seconds(patience) for name in others
-    )
+    are_fresh = all(fault.cause == "silent" and agents[fault.node].silent_for < fresh for fault in faults)
+    return are_fresh and bool(away - {fault.node for fault in faults})
 
 
 def broken_attempt(state: RunState, agents: Mapping[str, AgentStatus]) -> str:
     """Why the script must run again although its nodes are well; empty if it need not."""
-    if state.phase != "running":
-        return ""
-    reports = [report for node in state.members if node in state.active and (report := agents[node].report)]
-    if fenced := [report.node for report in reports if report.fenced == state.attempt]:
-        return f"{fenced[0]} lost touch with the supervisor and stopped its tasks"
-    head = next((report for report in reports if report.node == state.members[0]), None)
+    is_running = state.phase == "running" and state.members[0] in state.active[:1]
+    head = agents[state.members[0]].report if is_running else None
     if head and head.generation >= state.generation and head.script != state.attempt:
         return f"the agent on {head.node} was killed, and lost track of the script"
     return ""
 
 
-def all_clear(state: RunState, agents: Mapping[str, AgentStatus], patience: float) -> bool:
+def all_clear(state: RunState, agents: Mapping[str, AgentStatus], timing: Timing) -> bool:
     """Whether the active nodes may take over their ranks: no other copy of any rank can be left."""
 
     def is_ready(node: str) -> bool:
@@ -95,7 +101,7 @@ def all_clear(state: RunState, agents: Mapping[str, AgentStatus], patience: floa
             return True
         # Slurm ends a down node's agent last, with SIGKILL, and so its tasks are gone as well.
         killed_by_slurm = state.failed.get(node) == "down" and agent.report and not agent.connected
-        return state.failed.get(node) == "silent" or agent.silent_for > patience or bool(killed_by_slurm)
+        return state.failed.get(node) == "silent" or agent.silent_for > timing.fenced or bool(killed_by_slurm)
 
     members, active = set(state.members), set(state.active)
     arriving = active - members if state.phase == "running" else active

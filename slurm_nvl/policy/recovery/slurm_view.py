@@ -12,7 +12,7 @@ from slurm_nvl.model.run_state import RunState
 from slurm_nvl.policy.recovery.actions import ReadSlurm
 from slurm_nvl.policy.recovery.observations import Now, SlurmAnswer, SlurmReading
 
-_POLLS_FOR_EACH_JOB_READING = 12  # nothing announces a new time limit
+_JOB_READING_SECONDS = 60.0  # nothing announces a new time limit
 _LONGEST_RETRY_SECONDS = 15.0
 _REST_FOR_EACH_BUSY_SECOND = 4  # a slurmctld that is slow to answer is asked less often
 _JITTER = 0.4
@@ -25,7 +25,9 @@ class SlurmView:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     reachable: bool = False  # also before the first answer
     failures: int = 0  # in a row
-    next_poll: float = -inf
+    next_poll: float = -inf  # the earliest, however great the hurry
+    answered_at: float = -inf
+    jitter: float = 1.0
     jobs_read: float = -inf
     outage: float = -inf  # when slurmctld last was away
     controller_start: int = 0  # since the epoch, if it has started afresh since the run began
@@ -42,19 +44,13 @@ class SlurmView:
 
     def poll(self, run: RunState, with_jobs: bool, poll_seconds: float, now: float) -> ReadSlurm | None:
         """The routine question, if it is due."""
-        if now < self.next_poll:
+        if now < self.next_poll or (self.reachable and now < self.answered_at + poll_seconds * self.jitter):
             return None
-        stale = now - self.jobs_read > _POLLS_FOR_EACH_JOB_READING * poll_seconds
+        stale = now - self.jobs_read > _JOB_READING_SECONDS
         return self.question(run, with_jobs or stale or not self.reachable)
 
     def after(
-        self,
-        asked: ReadSlurm,
-        answer: SlurmAnswer,
-        took: float,
-        poll_seconds: float,
-        now: float,
-        chance: float,
+        self, asked: ReadSlurm, answer: SlurmAnswer, took: float, now: float, chance: float
     ) -> SlurmView:
         jitter = 1 + _JITTER * (chance - 0.5)
         if answer.error:
@@ -69,7 +65,9 @@ class SlurmView:
             reachable=True,
             failures=0,
             outage=now if self.failures else self.outage,
-            next_poll=now + max(poll_seconds, _REST_FOR_EACH_BUSY_SECOND * took) * jitter,
+            next_poll=now + _REST_FOR_EACH_BUSY_SECOND * took * jitter,
+            answered_at=now,
+            jitter=jitter,
         )
         if reading.controller_start is not None:
             view = replace(view, controller_start=reading.controller_start)

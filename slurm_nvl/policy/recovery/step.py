@@ -12,12 +12,14 @@ from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.policy.recovery import batch_signals, ending, ladder, launches, moves, release_nodes
 from slurm_nvl.policy.recovery.actions import Action, Reply, TryStep
 from slurm_nvl.policy.recovery.ending import carry_out
-from slurm_nvl.policy.recovery.faults import all_clear, broken_attempt, find_faults, script_status
+from slurm_nvl.policy.recovery.faults import all_clear, broken_attempt, find_faults, overdue, script_status
 from slurm_nvl.policy.recovery.observations import Now, Observations
 from slurm_nvl.policy.recovery.turn import SupervisorState, Turn
 
 _RECONNECT_SECONDS = 3.0  # for agents to come back after trouble that may have been our own
 _SWAP_ECHO_SECONDS = 60.0  # a script that fails this soon after a hot swap may have failed of it
+_MANY = 3  # so many nodes seldom crash together, but a switch that restarts takes them all away for a while
+_ANXIOUS_POLL_SECONDS = 1.0
 _REGISTRATION_SECONDS = 60.0  # for the nodes to answer a new slurmctld
 
 
@@ -42,6 +44,9 @@ def _supervise(turn: Turn) -> None:
         ending.follow_slurm(turn)
         return
     _mind_file_limit(turn)
+    away = overdue(turn.run, turn.agents, state.launches.starting, turn.timing)
+    if len(away) >= _MANY:
+        state.many_away = turn.now.running
     # Without slurmctld nothing can be started, so nothing is stopped.
     if state.view.reachable and not turn.run.over:
         state.launches, starts = launches.review(
@@ -53,10 +58,10 @@ def _supervise(turn: Turn) -> None:
         ):
             _keep_house(turn)
     if not turn.run.over:
-        _consult_slurm(turn)
+        _consult_slurm(turn, is_calm=not away)
 
 
-def _consult_slurm(turn: Turn) -> None:
+def _consult_slurm(turn: Turn, is_calm: bool) -> None:
     """At once when an agent hints that Slurm has ended or started something, and else now and then."""
     state, run = turn.state, turn.run
     if state.asking:
@@ -67,11 +72,11 @@ def _consult_slurm(turn: Turn) -> None:
         for node, (report, connected, _) in turn.agents.items()
         if report and ((report.terminated or not connected) if node in known else connected and run.moving)
     )
+    # Slurm may know what a silence means.
+    pause = turn.spec.settings.poll_seconds if is_calm else _ANXIOUS_POLL_SECONDS
     if hints - state.hints and state.view.reachable:
         turn.ask(state.view.question(run, with_jobs=True))
-    elif due := state.view.poll(
-        run, bool(hints) or run.moving, turn.spec.settings.poll_seconds, turn.now.running
-    ):
+    elif due := state.view.poll(run, bool(hints) or run.moving, pause, turn.now.running):
         turn.ask(due)
     if state.asking or hints < state.hints:
         state.hints = hints
@@ -99,8 +104,16 @@ def _faults(turn: Turn) -> list[Fault]:
         if part.job not in view.jobs or not view.jobs[part.job].alive
         for node in part.nodes
     }
+    # When a network comes back, its last few nodes must not be taken for crashed.
+    in_outage = turn.now.running - state.many_away < turn.timing.patience
     found = find_faults(
-        run, turn.agents, view.nodes, turn.spec.settings, state.launches.starting, state.launches.unstartable
+        turn.spec,
+        run,
+        turn.agents,
+        view.nodes,
+        state.launches.starting,
+        state.launches.unstartable,
+        in_outage,
     )
     deaf = turn.now.running - max(view.outage, state.out_of_files) < _RECONNECT_SECONDS
     return list((faults | {f.node: f for f in found if not (deaf and f.cause == "silent")}).values())
@@ -110,7 +123,8 @@ def _has_stalled(turn: Turn) -> bool:
     state, now, limit = turn.state, turn.now.running, turn.spec.watchdog_seconds
     if not limit or not turn.run.settled:
         return False
-    if (signs := (turn.run.generation, turn.seen.progress)) != state.progress:
+    is_whole = all(turn.agents[node].is_in_touch(turn.timing) for node in turn.run.members)
+    if (signs := (turn.run.generation, turn.seen.progress)) != state.progress or not is_whole:
         state.progress, state.progress_at = signs, now
     return now - state.progress_at > limit
 
@@ -145,7 +159,7 @@ def _recover(turn: Turn, faults: list[Fault]) -> None:
         now=turn.now.wall,
         script_ended=script_status(run, turn.agents) is not None,
         one_world=turn.seen.one_world,
-        doubtful={node for node in run.in_service if not turn.agents[node].is_in_touch(turn.patience)},
+        doubtful={node for node in run.in_service if not turn.agents[node].is_in_touch(turn.timing)},
     )
     carry_out(turn, ladder.recover(turn.spec, run, faults, context))
 
@@ -157,7 +171,7 @@ def _restart(turn: Turn, reason: str) -> None:
 def _settle(turn: Turn) -> bool:
     """Hand out the ranks, once no other copy of any is left."""
     state, before, now = turn.state, turn.run, turn.now
-    if before.settled or not all_clear(before, turn.agents, turn.patience):
+    if before.settled or not all_clear(before, turn.agents, turn.timing):
         return False
     if before.members and not _takes_steps(turn):
         return True
@@ -216,6 +230,8 @@ def _conclude(turn: Turn) -> bool:
     if may_run_again and state.view.had_outage(turn.now):
         state.view = state.view.excused()
         _restart(turn, "the script failed while slurmctld was away")
+    elif may_run_again and any(report and report.froze == run.attempt for report, *_ in turn.agents.values()):
+        _restart(turn, "the script failed just after its tasks had been frozen")
     elif may_run_again and run.successors and turn.now.running - state.hot_swapped_at < _SWAP_ECHO_SECONDS:
         _restart(turn, "the script failed just after a hot swap")
     elif wait_status is not None:

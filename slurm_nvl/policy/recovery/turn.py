@@ -9,6 +9,7 @@ from typing import Any, Literal
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.run_messages import Orders, UserRequest
 from slurm_nvl.model.run_state import RunState
+from slurm_nvl.model.run_timing import Timing
 from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.policy.recovery.actions import Action, Publish, ReadSlurm, Save, SlurmRequest
 from slurm_nvl.policy.recovery.launches import Launches
@@ -53,6 +54,7 @@ class SupervisorState:
     hot_swapped_at: float = -inf
     progress: object = None
     progress_at: float = 0.0
+    many_away: float = -inf  # when several nodes last were silent at once
     out_of_files: float = -inf  # when that last kept an agent out
 
     released: object = None  # the situation for which nodes were last released
@@ -67,7 +69,7 @@ class Turn:
     def __init__(self, spec: RunSpec, state: SupervisorState, seen: Observations, now: Now) -> None:
         self.spec, self.seen, self.now = spec, seen, now
         self.agents = seen.agents
-        self.patience = spec.settings.patience_seconds
+        self.timing = Timing.of(spec)
         self.state = replace(state)
         self.events: list[Event] = []
         self.actions: list[Action] = []
@@ -135,8 +137,7 @@ class Turn:
         state, now = self.state, self.now.running
         self._answered, state.asking = state.asking, None
         if isinstance(self._answered, ReadSlurm):
-            took, poll_seconds = now - state.asked_at, self.spec.settings.poll_seconds
-            state.view = state.view.after(self._answered, answer, took, poll_seconds, now, self.seen.chance)
+            state.view = state.view.after(self._answered, answer, now - state.asked_at, now, self.seen.chance)
             if answer.error:
                 state.retry_at = state.view.next_poll
         elif answer.unanswered:

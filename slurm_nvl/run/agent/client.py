@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.model.run_messages import AgentReport, Orders, heartbeat_seconds, lease_seconds
+from slurm_nvl.model.run_messages import AgentReport, Orders
+from slurm_nvl.model.run_timing import Timing
 from slurm_nvl.run.agent.host import AgentHost
 from slurm_nvl.run.background import Task
 from slurm_nvl.run.clock import RunningClock
 from slurm_nvl.run.folder import Claim
 from slurm_nvl.run.wire import Channel, encode, with_tuples
 
-# Between looks for a supervisor, in heartbeats. Every node of the run may be looking at once.
+# Between looks for a supervisor, in ticks. Every node of the run may be looking at once.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0
 
 
@@ -20,14 +21,13 @@ class Client:
     """Nothing here blocks: finding and dialling the supervisor happen in the background."""
 
     def __init__(self, host: AgentHost) -> None:
-        patience = host.spec.settings.patience_seconds
         self.orders: Orders | None = None
         self.claim: Claim | None = None  # the newest that was seen
         self.refused: Claim | None = None  # the last at whose address nothing listened
         self.channel: Channel | None = None
         self._host = host
-        self._heartbeat, self._lease = heartbeat_seconds(patience), lease_seconds(patience)
-        self.clock = RunningClock(host.clock, 2 * self._heartbeat)
+        self._timing = Timing.of(host.spec)
+        self.clock = RunningClock(host.clock, self._timing.heartbeat + self._timing.tick)
         self.renewed = 0.0  # when the heartbeat was sent that last renewed the lease
         self._hoped = 0.0  # when there last was a reason to expect a supervisor
         self._next_heartbeat = self._next_dial = self._dialled = 0.0
@@ -37,18 +37,18 @@ class Client:
 
     @property
     def expired(self) -> bool:
-        return self.clock.now - self.renewed > self._lease
+        return self.clock.now - self.renewed > self._timing.lease
 
     @property
     def leaderless_for(self) -> float:
-        """Seconds beyond a lease in which no supervisor has answered and no new one has appeared."""
-        return self.clock.now - max(self.renewed, self._hoped) - self._lease
+        """For how much too long no supervisor has answered and no new one has appeared."""
+        return self.clock.now - max(self.renewed, self._hoped) - self._timing.leaderless
 
     @property
     def next_duty(self) -> float:
-        """When to dial or send a heartbeat, or the end of the lease if that comes first."""
+        """When to dial or send a heartbeat, or to give up on this supervisor if that comes first."""
         due = self._next_heartbeat if self.channel else self._next_dial
-        return min(due, self.renewed + self._lease)
+        return min(due, self.renewed + self._timing.leaderless)
 
     def hope(self) -> None:
         self._hoped = self.clock.now
@@ -73,8 +73,9 @@ class Client:
     def send(self, report: AgentReport) -> None:
         """Send the report if it has changed, and a heartbeat with it or if one is due."""
         now = self.clock.now
-        if self.channel and self.expired and now - self._dialled > 2 * self._heartbeat:
-            self._hang_up()
+        unanswered = now - self.renewed > self._timing.leaderless
+        if self.channel and unanswered and now - self._dialled > 2 * self._timing.tick:
+            self._hang_up()  # after a break, TCP would take as long again to try anew
         if self.channel is None:
             if self._dialling is None and now >= self._next_dial:
                 self._dialling = self._host.in_background(self._dial)
@@ -85,7 +86,7 @@ class Client:
             elif now < self._next_heartbeat:
                 return
             self.channel.send(b"%.3f" % now)
-            self._reported, self._next_heartbeat = report, now + self._heartbeat
+            self._reported, self._next_heartbeat = report, now + self._timing.heartbeat
         except OSError:
             self._hang_up()
 
@@ -94,7 +95,7 @@ class Client:
         try:
             claim = self._host.folder.newest_claim()
             if claim and claim.requeue_count == own.requeue_count:
-                return claim, self._host.dial(claim.address, own.key, self._heartbeat)
+                return claim, self._host.dial(claim.address, own.key, self._timing.tick)
         except ConnectionRefusedError:
             self.refused = claim
         except (OSError, NvlError):
@@ -115,7 +116,7 @@ class Client:
         self._back_off()
 
     def _back_off(self) -> None:
-        self._next_dial = self.clock.now + self._heartbeat * self._pause * (0.5 + self._host.chance())
+        self._next_dial = self.clock.now + self._timing.tick * self._pause * (0.5 + self._host.chance())
         if self._host.in_batch_step and self.orders is None:
-            self._next_dial = self.clock.now + self._heartbeat / 20  # its own supervisor is just starting
+            self._next_dial = self.clock.now + self._timing.tick / 20  # its own supervisor is just starting
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)

@@ -71,15 +71,22 @@ class AgentHost:
     def fresh_fault(self) -> ReportedFault | None:
         return fresh_fault(self.spec.settings.verdict_file, _CHECK_SECONDS)
 
-    def kill(self, spare_attempt: int | None) -> bool:
-        """Kill the run's processes until no new one turns up, and say whether there was any."""
-        killed: set[int] = set()
-        while new := processes.doomed(processes.scan(), os.getpid(), self.spec.token, spare_attempt) - killed:
-            # Stopped first, so that a shell cannot go on to its next command as its child dies.
+    def freeze(self, spare_attempt: int | None = None) -> set[int]:
+        """Stop the run's processes until no new one turns up, and say which there were."""
+        stopped: set[int] = set()
+        while new := self._own(spare_attempt) - stopped:
             processes.send(new, signal.SIGSTOP)
-            processes.send(new, signal.SIGKILL)
-            killed |= new
-        return bool(killed)
+            stopped |= new
+        return stopped
+
+    def thaw(self) -> None:
+        processes.send(self._own(None), signal.SIGCONT)
+
+    def kill(self, spare_attempt: int | None) -> bool:
+        """Say whether there was anything to kill."""
+        # Stopped first, so that a shell cannot go on to its next command as its child dies.
+        processes.send(doomed := self.freeze(spare_attempt), signal.SIGKILL)
+        return bool(doomed)
 
     def signal_survivors(self, generation: int) -> None:
         """Send --swap-signal to the tasks that are older than a hot swap."""
@@ -112,6 +119,9 @@ class AgentHost:
                 env=client_environment(self.batch_step.environment),
                 start_new_session=True,
             )
+
+    def _own(self, spare_attempt: int | None) -> set[int]:
+        return processes.doomed(processes.scan(), os.getpid(), self.spec.token, spare_attempt)
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

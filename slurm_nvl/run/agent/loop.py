@@ -2,7 +2,8 @@
 
 It sends heartbeats and the node's health, clears away old attempts, runs the script when its node
 is rank 0's, and starts a supervisor when there is none. Its tasks live on a lease: cut off from
-the supervisor, it kills them before they can be started elsewhere.
+the supervisor, it cannot know whether they are being started elsewhere, so it freezes them until
+it learns that. Then they go on, or die.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ TICK_SECONDS = 0.2
 _BUSY_TICK_SECONDS = 0.02
 _DYING_SECONDS = 60.0  # a killed process can take long to give back its GPU memory
 _REFENCE_SECONDS = 0.5  # slurmd may still launch tasks here
+_THAW_ECHO_SECONDS = 60.0  # a script that fails this soon after a freeze may have failed of it
 _STRAGGLER_SWEEPS = (1.0, 3.0, 10.0)  # for a step that was being launched when its srun was killed
 
 
@@ -37,6 +39,8 @@ class Agent:
         self._script: ScriptProcess | None = None
         self._dying_until = 0.0
         self._next_fence = 0.0
+        self._is_frozen = not host.in_batch_step  # an agent before this one may have frozen them
+        self._thawed_at = 0.0
         self._sweeps: list[float] = []
         self._checking: tuple[int, Task[ReportedFault | None]] | None = None
         self._checked: tuple[int, ReportedFault | None] = (0, None)
@@ -47,11 +51,12 @@ class Agent:
         client.receive()
         orders = client.orders
         if orders and orders.wait_status is not None:
-            return orders.wait_status
+            return self._leave(orders.wait_status)
         if orders and client.expired:
             self._fence()
         elif orders:
             self._obey(orders)
+            self._thaw(orders)
         self._watch_health(orders.check if orders else 0)
         self._watch_script()
         client.send(self._report)
@@ -63,7 +68,7 @@ class Agent:
         if report.retired and not (self._sweeps or self._election.supervising) and self._may_leave():
             return 0
         if report.terminated and (client.expired or (report.retired and not host.in_batch_step)):
-            return self._election.final_status(signal.SIGTERM)
+            return self._leave(self._election.final_status(signal.SIGTERM))
         return None
 
     def pause(self) -> float:
@@ -90,8 +95,22 @@ class Agent:
         if self._obeyed is None or now < self._next_fence:
             return
         self._next_fence = now + _REFENCE_SECONDS
-        if self._host.kill(spare_attempt=None):
-            self._update(fenced=self._obeyed.attempt)
+        if self._host.freeze() and self._report.froze != self._obeyed.attempt:
+            self._update(froze=self._obeyed.attempt)
+        self._is_frozen = True
+
+    def _thaw(self, orders: Orders) -> None:
+        now = self.client.clock.now
+        if self._is_frozen and not orders.retired:  # all else has been killed
+            self._is_frozen, self._thawed_at = False, now
+            self._host.thaw()
+        elif self._report.froze >= 0 and now - self._thawed_at > _THAW_ECHO_SECONDS:
+            self._update(froze=-1)
+
+    def _leave(self, wait_status: int) -> int:
+        if self._report.froze >= 0 and self._is_frozen:  # they could not even die of Slurm's SIGTERM
+            self._host.kill(spare_attempt=None)
+        return wait_status
 
     def _obey(self, orders: Orders) -> None:
         host, now = self._host, self.client.clock.now

@@ -52,7 +52,7 @@ class Listener:
     def _serve(self) -> None:
         server, own = self._server, self._socket.fileno()
         while True:
-            ready = self._epoll.poll(server.heartbeat / 4, _MOST_EVENTS)
+            ready = self._epoll.poll(server.timing.tick / 4, _MOST_EVENTS)
             with server.lock:
                 server.tick()
                 for descriptor, _ in ready:
@@ -61,7 +61,7 @@ class Listener:
                 if (own, select.EPOLLIN) in ready:
                     self._accept_all()
                 self._drop_strangers(_MOST_STRANGERS)
-            time.sleep(server.heartbeat / 50)  # heartbeats are cheaper by the handful
+            time.sleep(server.timing.tick / 50)  # heartbeats are cheaper by the handful
 
     def _read(self, channel: Channel) -> None:
         try:

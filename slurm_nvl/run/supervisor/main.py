@@ -10,7 +10,7 @@ import time
 import traceback
 from typing import NoReturn
 
-from slurm_nvl.model.run_messages import heartbeat_seconds
+from slurm_nvl.model.run_timing import Timing
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.processes import CATCHABLE_SIGNALS
 from slurm_nvl.run.supervisor.election import RUN_OVER, NotSupervisorError
@@ -55,7 +55,7 @@ def serve(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) -
 
 def _guard(supervisor: Supervisor, host: SupervisorHost) -> NoReturn:
     """End this process as soon as another is the supervisor."""
-    pause = heartbeat_seconds(host.folder.spec().settings.patience_seconds) / 2
+    pause = Timing.of(host.folder.spec()).tick / 2
     try:
         while True:
             with contextlib.suppress(OSError):

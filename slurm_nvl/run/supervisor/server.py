@@ -14,14 +14,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from slurm_nvl.clock import Clock
-from slurm_nvl.model.run_messages import (
-    AgentReport,
-    AgentStatus,
-    Orders,
-    UserRequest,
-    heartbeat_seconds,
-    overdue_seconds,
-)
+from slurm_nvl.model.run_messages import AgentReport, AgentStatus, Orders, UserRequest
+from slurm_nvl.model.run_timing import Timing
 from slurm_nvl.run.clock import RunningClock
 from slurm_nvl.run.wire import Channel, encode, with_tuples
 
@@ -34,13 +28,11 @@ class _Agent:
 
 
 class Server:
-    def __init__(self, clock: Clock, patience: float, wake: Callable[[], object]) -> None:
+    def __init__(self, clock: Clock, timing: Timing, wake: Callable[[], object]) -> None:
         """`wake` is called when a report, a connection or a request is new, or an agent overdue."""
         self.lock = threading.RLock()  # held by whoever calls `tick`, `receive` or `drop`
-        self.heartbeat = heartbeat_seconds(patience)
-        self.wake = wake
-        self._overdue = overdue_seconds(patience)
-        self._clock = RunningClock(clock, 2 * self.heartbeat)
+        self.timing, self.wake = timing, wake
+        self._clock = RunningClock(clock, 2 * self.timing.tick)
         self._agents: dict[str, _Agent] = {}
         self._connected: dict[Channel, _Agent] = {}
         self._numbers = itertools.count(1)
@@ -101,13 +93,13 @@ class Server:
     def tick(self) -> None:
         now = self._clock.tick()
         if now >= self._next_review:
-            self._next_review = now + self.heartbeat / 2
-            oldest, agents = now - self._overdue, self._agents
+            self._next_review = now + self.timing.tick / 2
+            oldest, agents = now - self.timing.overdue, self._agents
             self._unchallenged = all(agents[node].heard >= oldest for node in self._in_service)
             if not self._unchallenged:
                 self.wake()
         # Only an agent that has lost touch can take over, and the shared folder would say so.
-        is_elected = self._unchallenged or now - self._elected_as_of < 1.5 * self.heartbeat
+        is_elected = self._unchallenged or now - self._elected_as_of < 1.5 * self.timing.tick
         self._renews = is_elected and bool(self._orders)
 
     def receive(self, channel: Channel, line: bytes) -> None:

@@ -8,8 +8,8 @@ from slurm_nvl.model import hostlist
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.racks import rack_of_node
-from slurm_nvl.model.run_messages import heartbeat_seconds
 from slurm_nvl.model.run_state import RunState, still_runs
+from slurm_nvl.model.run_timing import Timing
 from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.model.tag import split_comment
 from slurm_nvl.policy.placement import place
@@ -47,7 +47,7 @@ def start(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) -
 def _start(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) -> Supervisor:
     folder, slurm, node = host.folder, host.slurm, host.node
     batch_step, spec = folder.batch_step(), folder.spec()
-    job, patience = batch_step.job, spec.settings.patience_seconds
+    job, timing = batch_step.job, Timing.of(spec)
     if batch_step.requeue_count != requeue_count:
         raise NotSupervisorError(RUN_OVER)
     current = _of_this_start(folder.state_if_any(), requeue_count)
@@ -55,11 +55,7 @@ def _start(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) 
     if current and has_failed and current.phase == "ended":
         raise NotSupervisorError(RUN_OVER)
     claim = folder.newest_claim() if occasion == "takeover" else None
-    if (
-        claim
-        and claim.requeue_count == requeue_count
-        and host.answers(claim, batch_step.key, heartbeat_seconds(patience))
-    ):
+    if claim and claim.requeue_count == requeue_count and host.answers(claim, batch_step.key, timing.tick):
         raise NotSupervisorError
     components = het_jobs.components(slurm, [job])
     if not still_runs(components, job, requeue_count):
@@ -69,7 +65,7 @@ def _start(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) 
         raise NotSupervisorError
 
     own, release = slurm.nodes([node]).get(node), slurm.release()
-    server = Server(host.clock, patience, host.wake)
+    server = Server(host.clock, timing, host.wake)
     listener = host.listen(server, batch_step.key)
     if not folder.stake(Claim(epoch, requeue_count, node, own.address if own else node, listener.port)):
         raise NotSupervisorError

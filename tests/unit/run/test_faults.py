@@ -4,8 +4,10 @@ import pytest
 
 from slurm_nvl.model.faults import Fault
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.run_messages import AgentStatus, lease_seconds
+from slurm_nvl.model.run_messages import AgentStatus
+from slurm_nvl.model.run_timing import Timing
 from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.model.tag import JobTag
 from slurm_nvl.policy.recovery import batch_signals, ladder, moves, release_nodes
 from slurm_nvl.policy.recovery.faults import all_clear, broken_attempt, find_faults
@@ -13,11 +15,12 @@ from slurm_nvl.policy.recovery.ladder import Context
 from slurm_nvl.slurm.het_jobs import can_cancel_component
 from tests.unit.run.states import FIRST, SECOND, SPEC, agent, agents, running
 
-SETTINGS = RunSettings()
+QUICK = replace(SPEC, settings=RunSettings(patience_seconds=7))
+TIMING = Timing.of(QUICK)
 
 
 def causes(state, presence, nodes=(), **launch):
-    faults = find_faults(state, presence, {node.name: node for node in nodes}, SETTINGS, **launch)
+    faults = find_faults(QUICK, state, presence, {node.name: node for node in nodes}, **launch)
     return {fault.node: fault.cause for fault in faults}
 
 
@@ -53,25 +56,28 @@ def test_nodes_that_crash_together_are_reported_together_but_not_awaited_for_lon
     assert (found(7.1, 6.5), found(7.7, 7.1), found(9.1, 4)) == (set(), {"b1", "b2"}, {"b1"})
 
 
-@pytest.mark.parametrize("patience", [2, 7, 60])
-def test_a_lease_ends_before_the_patience_does(patience):
-    assert 0 < lease_seconds(patience) < patience - 0.4
+@pytest.mark.parametrize("patience", [2, 7, 21, 60])
+@pytest.mark.parametrize("slices", [1, 128])
+def test_tasks_have_stopped_before_their_node_can_count_as_crashed(patience, slices):
+    spec = replace(SPEC, plan=SlicePlan(slices, 16, 2), settings=RunSettings(patience_seconds=patience))
+    timing = Timing.of(spec)
+    assert timing.heartbeat < timing.overdue < timing.leaderless <= timing.lease < timing.fenced - 0.4
+    assert timing.fenced <= patience * 1.000001 <= timing.outage * 1.000001
 
 
 def test_a_restart_waits_for_every_old_rank():
     state = after("verdict", "b1")
     retired = agent("b1", clear_for=1, retired=True)
-    assert all_clear(state, agents(state, b1=retired), 7)
-    assert not all_clear(state, agents(state, b1=retired, a2=agent("a2", clear_for=0)), 7)
-    assert not all_clear(state, agents(state, b1=agent("b1", 3, connected=False)), 7)
-    assert all_clear(state, agents(state, b1=agent("b1", 7.1, connected=False)), 7)
+    assert all_clear(state, agents(state, b1=retired), TIMING)
+    assert not all_clear(state, agents(state, b1=retired, a2=agent("a2", clear_for=0)), TIMING)
+    assert not all_clear(state, agents(state, b1=agent("b1", 3, connected=False)), TIMING)
+    assert all_clear(state, agents(state, b1=agent("b1", 7.1, connected=False)), TIMING)
 
 
-def test_a_fenced_node_or_a_lost_script_breaks_the_attempt():
+def test_a_lost_script_breaks_the_attempt_and_a_freeze_does_not():
     state = running()
     head = agent("a1", script=0, generation=1)
-    assert not broken_attempt(state, agents(state, a1=head, a4=agent("a4", fenced=0)))
-    assert "b2 lost touch" in broken_attempt(state, agents(state, a1=head, b2=agent("b2", fenced=0)))
+    assert not broken_attempt(state, agents(state, a1=head, b2=agent("b2", froze=0)))
     assert "lost track" in broken_attempt(state, agents(state, a1=agent("a1", generation=1)))
 
 

@@ -1,0 +1,37 @@
+"""A run's deadlines, in seconds. They follow from its patience and its size, and must fit each other."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from slurm_nvl.model.runspec import RunSpec
+
+_HEARTBEATS_A_SECOND = 1000  # at most, from all agents together; each costs the supervisor about 40 µs
+_BLIP_SECONDS = 15
+_OUTAGE_SECONDS = 120
+
+
+class Timing(NamedTuple):
+    tick: float  # the unit of all short waits: a second, unless the patience is under 7
+    heartbeat: float
+    overdue: float  # a silence that is longer than usual
+    leaderless: float  # without an answer for so long, an agent looks for another supervisor
+    lease: float  # for so long after an answered heartbeat, an agent's tasks may run
+    fenced: float  # after so long a silence they have stopped, and may start elsewhere
+    patience: float  # after so long a silence a node counts as crashed,
+    outage: float  # or after so long, if many are silent at once
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> Timing:
+        patience, outage = spec.settings.patience_seconds, spec.settings.outage_seconds
+        if outage is None:  # a site that does not even wait out a blip has asked for speed
+            outage = _OUTAGE_SECONDS + patience if patience > _BLIP_SECONDS else patience
+        nodes = spec.plan.count * (spec.plan.size + spec.plan.spares)
+        tick = min(1.0, patience / 7)
+        heartbeat = min(max(1.0, nodes / _HEARTBEATS_A_SECOND), patience / 7)
+        fenced = 7 * heartbeat
+        lease = fenced - 1.5 * tick
+        leaderless = min(lease, heartbeat + 4.5 * tick)
+        return cls(
+            tick, heartbeat, heartbeat + 2 * tick, leaderless, lease, fenced, patience, max(outage, patience)
+        )
