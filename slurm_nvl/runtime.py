@@ -11,6 +11,7 @@ _ROLES = {
     "batch": "slurm_nvl.run.agent.batch",
     "supervisor": "slurm_nvl.run.supervisor.main",
     "agent": "slurm_nvl.run.agent.main",
+    "fence": "slurm_nvl.run.agent.fence",
     "shim": "slurm_nvl.run.shims.dispatch",
 }
 

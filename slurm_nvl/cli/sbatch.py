@@ -34,7 +34,7 @@ All of sbatch's options work. These are added, also as #NVL lines in the script:
   --recovery=MODE             restart: run the script again after a swap (the default)
                               hot: start only the lost tasks again
                               off: placement only, without spares
-  --max-recoveries=N          give up after so many (20)
+  --max-recoveries=N          give up after so many without progress (20)
   --swap-signal=SIGNAL        send it to the surviving tasks after a hot swap
   --watchdog=TIME             restart a run that makes no progress for so long (90s, 30m, 1h)
   --preemptible               let nvl defrag requeue this job to free a rack

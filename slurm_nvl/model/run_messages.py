@@ -30,7 +30,7 @@ class AgentReport:
     clear_for: int = -1  # the attempt for which no older process is left
     retired: bool = False  # it knows that it has no part in the run
     generation: int = 0  # of the orders that it has obeyed
-    froze: int = -1  # the attempt whose tasks it has lately had to freeze
+    froze: int = -1  # the attempt whose tasks it has just kept frozen for longer than any outage
     fault: str = ""
     rack_wide: bool = False
     checked: int = 0

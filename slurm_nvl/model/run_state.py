@@ -55,6 +55,9 @@ class RunState(stored.Record):
     phase: Phase = "starting"
     attempt: int = 0  # the script's SLURM_RESTART_COUNT
     recoveries: int = 0
+    forgiven: int = 0  # how many of those have been followed by progress
+    progress_stamp: int = 0  # of the progress file, at the last recovery
+    recovered_at: float = 0.0  # when the ranks were last handed out
     # The nodes that may run tasks, in rank order. They follow `active` once the old owners are gone.
     members: tuple[str, ...] = ()
     generation: int = 0  # rises whenever `members` is published
@@ -82,6 +85,10 @@ class RunState(stored.Record):
     @cached_property
     def failed(self) -> dict[str, str]:
         return {node: cause for part in self.slices for node, cause in part.failed.items()}
+
+    @property
+    def recoveries_in_a_row(self) -> int:
+        return self.recoveries - self.forgiven
 
     @property
     def moving(self) -> bool:

@@ -14,6 +14,7 @@ class RunningClock:
 
     def __init__(self, clock: Clock, longest_step: float) -> None:
         self.now = 0.0
+        self.woke_at = 0.0  # when it last went on after standing still
         self._clock = clock
         self._longest_step = longest_step
         self._last_tick = clock.monotonic()
@@ -21,4 +22,6 @@ class RunningClock:
     def tick(self) -> float:
         previous, self._last_tick = self._last_tick, self._clock.monotonic()
         self.now += min(self._last_tick - previous, self._longest_step)
+        if self._last_tick - previous > self._longest_step:
+            self.woke_at = self.now
         return self.now

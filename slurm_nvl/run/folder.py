@@ -139,6 +139,9 @@ class RunFolder:
     def has_one_world(self) -> bool:
         return _ONE_WORLD in self._names()
 
+    def progress_stamp(self) -> int:
+        return (_stamp(self.progress) or (0,))[0]
+
     def signs_of_progress(self, step: BatchStep) -> object:
         """Changes with a touch of $NVL_PROGRESS_FILE or, in a run that never touches it, with any output."""
         return _stamp(self.progress) or [_stamp(step.stdout), _stamp(step.stderr)]

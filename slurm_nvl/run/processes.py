@@ -28,6 +28,39 @@ class Process:
     step: str = ""  # for a slurmstepd: <job>.<step>
 
 
+class RunProcesses:
+    """The script and the tasks of one run on this node."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._killed: dict[int, bytes] = {}  # when each started, since a pid can be used again
+
+    def freeze(self, spare_attempt: int | None = None) -> set[int]:
+        """Stop them until no new one turns up, and say which there were."""
+        stopped: set[int] = set()
+        while new := doomed(scan(), os.getpid(), self._token, spare_attempt) - stopped:
+            send(new, signal.SIGSTOP)
+            stopped |= new
+        return stopped
+
+    def thaw(self) -> None:
+        send(doomed(scan(), os.getpid(), self._token, None), signal.SIGCONT)
+
+    def kill(self, spare_attempt: int | None) -> bool:
+        """Say whether any that was killed, now or before, has yet to go.
+
+        A process loses its environment, and so its mark, long before it has given back its GPU memory.
+        """
+        # Stopped first, so that a shell cannot go on to its next command as its child dies.
+        victims = self.freeze(spare_attempt)
+        self._killed |= {pid: _start_time(pid) for pid in victims}
+        send(victims, signal.SIGKILL)
+        self._killed = {
+            pid: start for pid, start in self._killed.items() if start and start == _start_time(pid)
+        }
+        return bool(victims or self._killed)
+
+
 def mark(token: str, attempt: int) -> str:
     return f"{token}.{attempt}"
 
@@ -111,6 +144,15 @@ def signals_blocked() -> Iterator[None]:
 def kill_with_children(pid: int) -> None:
     """Kill an srun and leave its step alone: srun's child would cancel the step if it outlived it."""
     send([*(p.pid for p in scan().values() if p.parent == pid), pid], signal.SIGKILL)
+
+
+def _start_time(pid: int) -> bytes:
+    """Empty once it has gone. A zombie has, unless some of its threads are still on their way out."""
+    try:
+        fields = _read(str(pid), "stat").rpartition(b")")[2].split()
+    except OSError:
+        return b""
+    return b"" if fields[0] in b"ZX" and int(fields[17]) <= 1 else fields[19]
 
 
 def _mark_of(process: Process) -> str:

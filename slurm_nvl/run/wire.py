@@ -3,7 +3,7 @@
 Each side opens with a random nonce. Every line after it is signed over both nonces, its direction
 and its number, so none can be forged, replayed or reflected. Messages are not secret.
 
-A line is a JSON object or, for a heartbeat and the lease that answers it, the agent's clock as a bare number.
+A line is a JSON object or, for a heartbeat and the lease that answers it, the agent's clocks as bare numbers.
 """
 
 from __future__ import annotations

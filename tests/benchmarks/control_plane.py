@@ -69,6 +69,8 @@ class StandInHost:
 
     is_task, job, signals, clock = True, 1, (), time
     chance, dial = staticmethod(random.random), staticmethod(wire.dial)
+    tasks = SimpleNamespace(kill=lambda spare_attempt: False, freeze=set, thaw=bool)
+    fence = SimpleNamespace(extend=bool)
     fault = fresh_fault = staticmethod(lambda: None)
 
     def __init__(self, folder, node, wake, supervisor_pid):
@@ -78,15 +80,6 @@ class StandInHost:
 
     def in_background(self, work):
         return Task(work, self._wake)
-
-    def kill(self, spare_attempt):
-        return False
-
-    def freeze(self):
-        return set()
-
-    def thaw(self):
-        pass
 
     def start_script(self):
         return SimpleNamespace(wait_status=lambda: None)

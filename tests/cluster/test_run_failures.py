@@ -46,6 +46,29 @@ def test_a_node_that_is_cut_off_stops_its_ranks_and_its_supervisor(cluster, work
     assert set(run.state.failed) == {nodes[0], nodes[6]}
 
 
+@pytest.mark.parametrize("paused", ["agent", "node"])
+@pytest.mark.slurm("26.05")  # slow, and little of it is Slurm's doing
+def test_no_rank_runs_on_beside_its_replacement_after_a_pause(cluster, workdir, paused):
+    run = Run(cluster, workdir)
+    victim = run.wait_until_running()[6].node
+    wait_for(lambda: victim in dict(pids_of_role(cluster, "fence")), "the fence")
+    everything = [process.pid for process in cluster.processes(victim) if process.pid > 1]
+    pids = everything if paused == "node" else [dict(pids_of_role(cluster, "agent"))[victim]]
+
+    def started_again():
+        run.assert_no_double(ranks := run.ranks())
+        return [rank.attempt for rank in ranks] == [1] * 8
+
+    cluster.cut(victim)  # so that only the node itself can stop its rank
+    cluster.run(["kill", "-STOP", *pids], victim, "root", check=False)
+    wait_for(started_again, "a swap", every=0.02)
+    cluster.run(["kill", "-CONT", *pids], victim, "root", check=False)
+
+    wait_for(lambda: len(run.ranks()) == 8, "the old rank to be frozen", timeout=2)
+    cluster.heal(victim)
+    assert run.finish()[1] == "0:0"
+
+
 def test_killed_helpers_are_replaced_and_a_slurmctld_outage_harms_nothing(cluster, workdir):
     run = Run(cluster, workdir)
     before = run.wait_until_running()

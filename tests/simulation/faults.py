@@ -4,7 +4,7 @@ import signal
 
 from slurm_nvl.health.verdict_file import ReportedFault
 from slurm_nvl.model import hostlist
-from tests.simulation.machines import AgentProcess, Rank, User
+from tests.simulation.machines import AgentProcess, FenceProcess, Rank, Script, User
 from tests.simulation.slurm import JOB
 
 
@@ -73,6 +73,67 @@ def fabric_fault(site):
         _break(site, node, "fabric").report(ReportedFault("fabric", rack_wide=True))
 
 
+def unkillable_rank(site):
+    """It shows at the next restart."""
+    node = site.world.dice.choice(site.state.active or (None,))
+    if node and site.spec.watchdog_seconds and site.is_whole():
+        _break(site, node, "state D").will_stick = True
+        hang(site)
+
+
+def cut_with_a_dead_agent(site):
+    node = _victim(site)
+    _kill_agents(site, node)
+    cut(site, node)
+
+
+def cut_with_a_paused_agent(site):
+    cut(site, pause_agent(site))
+
+
+def pause_node(site, node=None, seconds=None):
+    """As a hypervisor does. When it goes on, its fence has its turn before any rank has done anything."""
+    machine = site.machines[node or _victim(site)]
+    if machine.suspended or not machine.is_reachable or machine.name in site.broken:
+        return
+    _break(site, machine.name, "paused").suspended = True
+    tasks = [task for task in machine.running(Rank | Script) if not task.is_frozen]
+    for task in tasks:
+        task.set_frozen(True)
+
+    def go_on():
+        machine.suspended = False
+        fences = machine.running(FenceProcess)
+        is_fenced = any(process.fence.deadline <= site.world.now for process in fences)
+        for task in tasks:
+            task.set_frozen(is_fenced or not task.alive)
+        for process in fences:
+            process.turn()
+        site.world.after(10, unless_blamed)
+
+    def unless_blamed():
+        if machine.name not in site.state.failed and site.broken.get(machine.name) == "paused":
+            del site.broken[machine.name]
+
+    site.world.after(seconds or site.spec.settings.patience_seconds + site.world.dice.uniform(8, 30), go_on)
+
+
+def pause_agent(site):
+    node = _victim(site)
+    site.world.say(f"the agent on {node} is paused")
+    for agent in site.machines[node].running(AgentProcess):
+        agent.is_frozen = bool(site.machines[node].running(FenceProcess))
+    return node
+
+
+def pause_supervisor(site):
+    site.world.say("the supervisor is paused")
+    if supervisor := site.supervisor():
+        supervisor.is_frozen = True
+        site.disturbed_until = max(site.disturbed_until, site.world.now + 15)
+        site.world.soon(1, 15, setattr, supervisor, "is_frozen", False)
+
+
 def swap_by_hand(site):
     node = site.world.dice.choice(site.state.active or ("",))
     supervisor = site.supervisor()
@@ -82,7 +143,8 @@ def swap_by_hand(site):
         and supervisor.machine.is_reachable
         and supervisor.epoch == site.folder.newest_epoch()
     ):
-        _break(site, node, "slow")
+        if node not in site.broken:
+            _break(site, node, "slow")
         user = User(site.login, {"swap": node})
 
         def unless_refused():
@@ -198,7 +260,11 @@ def slow_slurmctld(site):
 def suspend(site):
     """A follower is a job of its own, which Slurm would not suspend with the run."""
     parts = site.slurm.parts(JOB)
-    if site.state.followers or any(job.state != "RUNNING" for job in parts):
+    if (
+        site.state.followers
+        or "paused" in site.broken.values()
+        or any(job.state != "RUNNING" for job in parts)
+    ):
         return
     site.world.say("the job is suspended")
 
@@ -220,15 +286,10 @@ def signal_batch_step(site):
 
 HARMFUL = (
     *(crash, reboot, cut, gpu_fault, gpu_fault_that_kills_first, drain, set_down, rack_crash, fabric_fault),
-    *(swap_by_hand, hang, kill_scripts_agent, requeue_by_hand, cancel_follower),
+    *(swap_by_hand, hang, kill_scripts_agent, requeue_by_hand, cancel_follower, unkillable_rank),
+    *(cut_with_a_dead_agent, cut_with_a_paused_agent, pause_node),
 )
 HARMLESS = (
-    kill_supervisor,
-    kill_agent,
-    blip,
-    outage,
-    slurmctld_restart,
-    slow_slurmctld,
-    suspend,
-    signal_batch_step,
+    *(kill_supervisor, kill_agent, pause_supervisor, pause_agent, blip, outage),
+    *(slurmctld_restart, slow_slurmctld, suspend, signal_batch_step),
 )

@@ -14,7 +14,7 @@ class MemoryFolder(RunFolder):
         super().__init__("/runs/1")
         self.files, self.events = {}, []
         self.listings = Counter()  # by second
-        self.progress_made = 0
+        self.progress_made = self.checkpoints = 0
         self.on_state = lambda: None
         self._world = world
         # Thousands of agents read the same bytes.
@@ -33,6 +33,9 @@ class MemoryFolder(RunFolder):
         for event in events:
             self.events += parse_events([json.dumps(event.to_dict())])
             self._world.say(f"nvl: {event.message:.200}")
+
+    def progress_stamp(self):
+        return self.checkpoints
 
     def signs_of_progress(self, step):
         return self.progress_made

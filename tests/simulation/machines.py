@@ -6,6 +6,7 @@ import json
 import signal
 
 from slurm_nvl.run import wire
+from slurm_nvl.run.agent.fence import Fence
 from slurm_nvl.run.agent.loop import Agent
 from slurm_nvl.run.supervisor.election import NotSupervisorError
 from slurm_nvl.run.supervisor.start import start
@@ -21,6 +22,7 @@ class Machine:
         self.is_on = self.is_plugged = True
         self.suspended = False
         self.boots = 0
+        self.will_stick = self.is_stuck = False  # a killed process stays, in state D
         self.lost_at = None  # when slurmctld last could reach it, if it cannot now
         self.verdict = self.unreported = None  # a fault that the hooks have found, or find when asked
         self.processes = []
@@ -44,6 +46,7 @@ class Machine:
         self.power_off()
         self.is_on = self.is_plugged = True
         self.boots += 1
+        self.will_stick = self.is_stuck = self.suspended = False
         self.verdict = self.unreported = self.lost_at = None
 
     def report(self, fault):
@@ -75,7 +78,7 @@ class Script(Process):
 
     def __init__(self, agent):
         super().__init__(agent.machine, agent.job)
-        self.site, self._agent = agent.machine.site, agent
+        self.site, self.agent = agent.machine.site, agent
         self.attempt = self.site.folder.state().attempt
         self.signals, self.is_hung = [], False
         self._status, self._placed, self._generation = None, {}, 0
@@ -102,7 +105,11 @@ class Script(Process):
     def _launch(self, machine, job, number):
         if self._placed[number] != machine.name:
             return
-        if self.machine.reaches(machine) and self.site.slurm.holds(job, machine.name):
+        if (
+            self.machine.reaches(machine)
+            and not machine.suspended
+            and self.site.slurm.holds(job, machine.name)
+        ):
             Rank(machine, job, self, number)
         else:
             self.later(1, functools.partial(self._launch, machine, job, number))
@@ -129,7 +136,7 @@ class Script(Process):
             super().end()
             self.set_frozen(True)
             self._status = KILLED if self._status is None else self._status
-            self._agent.wake()
+            self.agent.wake()
 
     def wait_status(self):
         return self._status
@@ -139,6 +146,43 @@ class Script(Process):
 
     def close(self):
         pass
+
+
+class Tasks:
+    """Stands in for RunProcesses."""
+
+    def __init__(self, machine):
+        self.machine = machine
+
+    def kill(self, spare_attempt):
+        doomed = [each for each in self.machine.running(Rank | Script) if each.attempt != spare_attempt]
+        for process in doomed:
+            process.end()
+        self.machine.is_stuck |= bool(doomed) and self.machine.will_stick
+        return bool(doomed) or self.machine.is_stuck
+
+    def freeze(self):
+        found = self.machine.running(Rank | Script)
+        for process in found:
+            process.set_frozen(True)
+        return found
+
+    def thaw(self):
+        for process in self.machine.running(Rank | Script):
+            process.set_frozen(False)
+
+
+class FenceProcess(Process):
+    def __init__(self, agent):
+        super().__init__(agent.machine, agent.job)
+        self.fence, self.agent = Fence(Tasks(self.machine), self.world), agent
+
+    def turn(self):
+        self.wake(self.fence.turn() + 0.001)
+        if self.fence.deadline <= self.world.now:
+            self.agent.is_frozen = False
+            if not (self.fence.holds_any or self.agent.alive):
+                self.end()
 
 
 class AgentProcess(Process):
@@ -151,6 +195,7 @@ class AgentProcess(Process):
         self.node, self.clock, self.chance = machine.name, self.world, self.world.dice.random
         self.in_batch_step, self.is_task = role == "batch", role == "task"
         self.signals = []
+        self.tasks, self.fence = Tasks(machine), self
         self.agent = Agent(self)
         self.wake()
 
@@ -158,9 +203,17 @@ class AgentProcess(Process):
         if (wait_status := self.agent.turn()) is None:
             self.wake(self.agent.pause())
         else:
-            self.end()
+            for process in (self, *self.machine.running(FenceProcess)):
+                process.end()
             if not self.is_task:
                 self.site.slurm.batch_step_ended(self, wait_status)
+
+    def extend(self, deadline):
+        (process,) = self.machine.running(FenceProcess) or [FenceProcess(self)]
+        is_asleep = process.fence.deadline > self.world.now
+        process.agent, process.fence.deadline = self, deadline
+        if not is_asleep:
+            process.wake()
 
     def catch(self, number):
         self.signals.append(number)
@@ -178,22 +231,6 @@ class AgentProcess(Process):
     def fresh_fault(self):
         self.machine.verdict = self.machine.verdict or self.machine.unreported
         return self.machine.verdict
-
-    def kill(self, spare_attempt):
-        doomed = [each for each in self.machine.running(Rank | Script) if each.attempt != spare_attempt]
-        for process in doomed:
-            process.end()
-        return bool(doomed)
-
-    def freeze(self):
-        found = self.machine.running(Rank | Script)
-        for process in found:
-            process.set_frozen(True)
-        return found
-
-    def thaw(self):
-        for process in self.machine.running(Rank | Script):
-            process.set_frozen(False)
 
     def signal_survivors(self, generation):
         pass
@@ -284,7 +321,11 @@ class SupervisorProcess(Process):
 
     def answers(self, claim, key, timeout):
         other = self.site.listening[claim.port]
-        return other.alive and self.machine.reaches(other.machine) and not other.machine.suspended
+        return (
+            other.alive
+            and self.machine.reaches(other.machine)
+            and not (other.machine.suspended or other.is_frozen)
+        )
 
     # srun
 

@@ -43,8 +43,10 @@ class Channel:
         here, there = self.process.machine, self.peer.process.machine
         if not here.is_on or here.boots != self._boot:
             self._outbox.clear()
-        elif not here.reaches(there) or there.suspended:
-            self._world.after(pause, self._deliver, 0.2 if there.suspended else min(2 * pause, 120))
+        elif not here.reaches(there):
+            self._world.after(pause, self._deliver, min(2 * pause, 120))
+        elif there.suspended or self.peer.process.is_frozen:
+            self._world.after(0.2, self._deliver, pause)
         elif not self.peer._open:
             self._outbox.clear()
             self._arrive(_CLOSED)
@@ -71,6 +73,9 @@ def connect(process, listening, timeout):
         raise TimeoutError
     if not listening.alive:
         raise ConnectionRefusedError
+    if listening.is_frozen:  # the kernel accepts, and nobody greets
+        process.world.waited += 3
+        raise TimeoutError
     near, far = Channel(process), Channel(listening, listening.on_line)
     near.peer, far.peer = far, near
     return near

@@ -88,10 +88,10 @@ def _is_calm(site):
 
 def _repair(site):
     """An admin's work, on the nodes that no job holds."""
+    state = site.state
+    in_use = state.members + state.in_service if state.is_alive(site.slurm.jobs) and not state.over else ()
     for node in list(site.broken):
-        if not site.slurm.is_held(node) and (
-            site.state.over or node not in site.state.members + site.state.in_service
-        ):
+        if not site.slurm.is_held(node) and node not in in_use:
             site.machines[node].boot()
             site.slurm.set_node(node, "idle")
             del site.broken[node]

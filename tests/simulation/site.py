@@ -99,6 +99,7 @@ class Site:
             state
             and self.scripts
             and not self.scripts[0].is_hung
+            and self.scripts[0].agent.alive
             and self.ranks.are_whole(state)
             and state.is_alive(self.slurm.jobs)
             and self.broken.keys().isdisjoint(state.in_service)

@@ -91,13 +91,62 @@ def test_a_rack_that_stays_away_is_given_up_after_the_outage_and_at_once_on_slur
     waits.wait_until_whole(20)
 
 
-def test_a_script_that_fails_just_after_a_freeze_runs_again_and_one_that_fails_later_does_not():
-    soon, later = started(), started()
-    for site, seconds in ((soon, 20), (later, 90)):
-        faults.unplug(site, ["r2n02"], 10)
-        site.world.play(seconds)
-        assert site.finish(4) == 4 << 8
-    assert (soon.starts, later.starts) == (2, 1)
+@pytest.mark.parametrize(("frozen", "then", "starts"), [(10, 5, 1), (200, 5, 2), (200, 90, 1)])
+def test_a_script_that_fails_just_after_a_long_freeze_runs_again(frozen, then, starts):
+    site = started()
+    site.slurm.is_up = False
+    faults.kill_supervisor(site)
+    site.world.play(frozen)
+    site.slurm.is_up = True
+    site.wait_until_whole(60)
+    site.world.play(then)
+    assert (site.finish(4), site.starts) == (4 << 8, starts)
+
+
+@pytest.mark.parametrize("recovery", ["restart", "hot"])
+def test_a_node_that_was_paused_and_comes_back_runs_no_rank_beside_its_replacement(recovery):
+    site = started(recovery=recovery)
+    faults.pause_node(site, "r2n02", 40)
+    site.world.play(30)
+    assert site.is_whole()
+    site.world.play(60)
+    assert site.is_whole() and not site.machines["r2n02"].processes
+
+
+def test_a_rank_that_will_not_die_makes_its_node_faulty_and_holds_up_the_restart():
+    site = started()
+    site.broken["r1n03"], site.machines["r1n03"].will_stick = "state D", True
+    faults.gpu_fault(site, "r2n02")
+    site.world.play(55)
+    assert site.starts == 1
+    site.wait_until_whole(10)
+    assert (site.starts, site.state.failed) == (2, {"r2n02": "verdict", "r1n03": "verdict"})
+
+
+@pytest.mark.parametrize(
+    ("progress", "ends"), [("checkpoints", False), ("time", False), ("none", True), ("stopped", True)]
+)
+def test_max_recoveries_counts_those_in_a_row_without_progress(progress, ends):
+    site = started(1, 2, 3, max_recoveries=2)
+    site.folder.checkpoints = int(progress == "stopped")
+    for node in ("r1n02", "r1n03", "r1n04"):
+        site.folder.checkpoints += progress == "checkpoints"
+        site.world.play(1900 if progress in ("time", "stopped") and node == "r1n04" else 5)
+        faults.gpu_fault(site, node)
+        site.world.play(3)
+    assert (site.has_ended(), site.state.recoveries) == (ends, 2 if ends else 3)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_script_that_fails_just_after_slurmctld_was_away_runs_again_only_if_nvl_had_just_started_it(
+    restarted,
+):
+    site = started()
+    if restarted:
+        faults.gpu_fault(site, "r2n02")
+        site.wait_until_whole()
+    site.slurm.boot_time = int(site.world.time())
+    assert (site.finish(3), site.starts) == (3 << 8, 3 if restarted else 1)
 
 
 def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery():
@@ -213,7 +262,9 @@ def test_a_job_gets_its_exit_code_when_the_batch_host_reboots_in_its_last_second
 
 
 def test_a_script_that_fails_with_no_recovery_left_keeps_its_exit_code():
-    site = started(max_recoveries=0)
+    site = started(max_recoveries=1)
+    faults.gpu_fault(site, "r2n02")
+    site.wait_until_whole()
     disturb(site, faults.slurmctld_restart)
     assert site.finish(5) == 5 << 8
 

@@ -9,7 +9,7 @@ import pytest
 
 from slurm_nvl.policy.recovery import step
 from tests.simulation import faults, scenario
-from tests.simulation.machines import AgentProcess
+from tests.simulation.machines import Tasks
 
 
 @pytest.mark.parametrize("seed", range(400))
@@ -46,10 +46,10 @@ def started():
     return site
 
 
-def test_an_agent_that_does_not_fence_is_caught(monkeypatch):
+def test_a_node_that_does_not_fence_is_caught(monkeypatch):
     site = started()
     faults.cut(site, "r2n02")
-    monkeypatch.setattr(site.machines["r2n02"].running(AgentProcess)[0], "freeze", list)
+    monkeypatch.setattr(Tasks, "freeze", lambda self: [])
     with pytest.raises(AssertionError, match=r"runs twice|two attempts"):
         site.wait_until_whole()
 

@@ -135,7 +135,7 @@ class Replay:
             self._owner.update(dict.fromkeys(nodes, (run, part)))
         if isinstance(waiting, Follower):
             run.followers.remove(waiting)
-            self._supervision(run).move_in(waiting.index, nodes)
+            self._supervision(run).move_in(waiting.index, nodes, self.now)
             self.incidents.append(Incident(self.now, "move", run.order))
             self._resume(run, self._costs.move_seconds + self._costs.restart_seconds)
             return
@@ -167,7 +167,7 @@ class Replay:
         run.bill(self.now)
         for part in run.slices:
             self._release(part)
-        run.recoveries = run.supervision.state.recoveries if run.supervision else run.recoveries
+        run.earlier = run.supervision.state if run.supervision else run.earlier
         run.slices, run.dying, run.supervision = [], False, None
         del self.scheduler.running[run.order]
 
@@ -232,12 +232,12 @@ class Replay:
     def _supervision(self, run: Run) -> Supervision:
         if run.supervision is None:
             components = [part.active + part.spares for part in run.slices]
-            run.supervision = Supervision(run.plan, self.rules, components, run.recoveries)
+            run.supervision = Supervision(run.plan, self.rules, components, run.earlier, run.started_at)
         return run.supervision
 
     def _recover(self, run: Run, supervision: Supervision, failed: list[int]) -> None:
         before = supervision.state
-        decision = supervision.recover(failed, self.now)
+        decision = supervision.recover(failed, run.checkpoints(self.now), self.now)
         if not any(event.details["active"] for event in decision.events if event.kind == "fault"):
             return
         run.struck_at = min(run.struck_at, self.now)
@@ -271,7 +271,7 @@ class Replay:
 
     def _give_up(self, run: Run, decision: Decision) -> None:
         if decision.give_up is Rung.FAIL:  # its owner is taken to submit it again at once
-            run.supervision, run.recoveries = None, 0
+            run.supervision = run.earlier = None
         self._requeue(run)
 
     # Defrag

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from slurm_nvl.capacity.jobs import TraceJob
 from slurm_nvl.capacity.sim.supervision import Supervision
+from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.slices import SlicePlan
 
 
@@ -34,7 +35,7 @@ class Run:
         self.slices: list[SliceNodes] = []
         self.followers: list[Follower] = []  # slices that wait for another rack
         self.attempt = 0  # raised to void the events that an earlier one scheduled
-        self.recoveries = 0  # before this start
+        self.earlier: RunState | None = None  # its supervisor's, before its last requeue
         self.supervision: Supervision | None = None  # made at the first fault, since most runs have none
         self.evictions = 0
         self.dying = False  # Slurm is about to requeue it
@@ -61,6 +62,11 @@ class Run:
         """The seconds of work that a stop would throw away."""
         worked = max(0.0, now - self.working_from)
         return worked % self.checkpoint_interval if self.checkpoint_interval else worked
+
+    def checkpoints(self, now: float) -> int:
+        """How many it has saved."""
+        done = self.useful / self.plan.nodes + max(0.0, now - self.working_from)
+        return int(done / self.checkpoint_interval + 1e-9) if self.checkpoint_interval else 0
 
     def stop(self, now: float, *, keep_all: bool = False) -> None:
         kept = max(0.0, now - self.working_from) - (0.0 if keep_all else self.unsaved(now))

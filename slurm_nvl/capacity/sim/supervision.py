@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from slurm_nvl.capacity.sim.policies import Rules
 from slurm_nvl.model.faults import Fault
 from slurm_nvl.model.jobs import Job
-from slurm_nvl.model.run_state import Slice
+from slurm_nvl.model.run_state import RunState, Slice
 from slurm_nvl.model.runspec import RunSettings, RunSpec
 from slurm_nvl.model.slices import SlicePlan
 from slurm_nvl.policy.placement import place
@@ -22,7 +21,12 @@ class Supervision:
     """From a start of the job until it leaves its nodes, which are numbers. Slurm is 26.05."""
 
     def __init__(
-        self, plan: SlicePlan, rules: Rules, components: Sequence[Sequence[int]], recoveries: int
+        self,
+        plan: SlicePlan,
+        rules: Rules,
+        components: Sequence[Sequence[int]],
+        earlier: RunState | None,
+        started_at: float,
     ) -> None:
         self._rack_size = rules.rack_size
         self._spec = RunSpec(
@@ -36,28 +40,29 @@ class Supervision:
         )
         self._jobs: dict[int, Job] = {}
         slices = [self._place(nodes, group) for group, nodes in enumerate(components, rules.anchored)]
-        state = ladder.first_state(self._spec, Job(_JOB, "RUNNING"), slices, None)
-        self.state = ladder.settle(replace(state, recoveries=recoveries), (), 0)
+        state = ladder.first_state(self._spec, Job(_JOB, "RUNNING"), slices, earlier)
+        self.state = ladder.settle(state, (), started_at)
 
-    def recover(self, failed: Iterable[int], now: float) -> ladder.Decision:
+    def recover(self, failed: Iterable[int], checkpoints: int, now: float) -> ladder.Decision:
         faults = [Fault(str(node), "silent", "has failed") for node in failed]
-        return self._take(ladder.recover(self._spec, self.state, faults, ladder.Context(now)))
+        state = ladder.credit_progress(self.state, checkpoints, now)
+        return self._take(ladder.recover(self._spec, state, faults, ladder.Context(now)), now)
 
     def give_up(self) -> ladder.Decision:
-        return self._take(ladder.give_up(self._spec, self.state, "no rack came free"))
+        return self._take(ladder.give_up(self._spec, self.state, "no rack came free"), 0)
 
-    def move_in(self, index: int, nodes: Sequence[int]) -> None:
-        self._take(ladder.Decision(ladder.move_in(self.state, index, self._place(nodes, None))))
+    def move_in(self, index: int, nodes: Sequence[int], now: float) -> None:
+        self._take(ladder.Decision(ladder.move_in(self.state, index, self._place(nodes, None))), now)
 
     def given_back(self, left: Slice) -> set[int]:
         """The nodes that Slurm takes back from the component that a slice has left."""
         nodes = surplus(self.state, self._jobs[left.job], (), can_cancel_component=False).sheddable
         return set(map(int, nodes))
 
-    def _take(self, decision: ladder.Decision) -> ladder.Decision:
+    def _take(self, decision: ladder.Decision, now: float) -> ladder.Decision:
         self.state = decision.state
         if not (decision.give_up or self.state.moving or self.state.settled):
-            self.state = ladder.settle(self.state, (), 0)
+            self.state = ladder.settle(self.state, (), now)
         return decision
 
     def _place(self, nodes: Sequence[int], het_group: int | None) -> Slice:

@@ -18,6 +18,8 @@ from slurm_nvl.model.runspec import RunSpec
 from slurm_nvl.model.words import counted
 from slurm_nvl.policy.placement import in_rank_order
 
+_STEADY_SECONDS = 1800.0
+
 
 class Rung(Enum):
     SWAP = "swap"
@@ -54,9 +56,24 @@ def first_state(spec: RunSpec, leader: Job, slices: Sequence[Slice], earlier: Ru
         hot=spec.recovery == "hot",
         attempt=max(attempt, leader.restarts),
         recoveries=earlier.recoveries if earlier else 0,
+        forgiven=earlier.forgiven if earlier else 0,
+        progress_stamp=earlier.progress_stamp if earlier else 0,
         generation=earlier.generation if earlier else 0,
         end_time=leader.end_time,
     )
+
+
+def credit_progress(state: RunState, stamp: int, now: float, has_stalled: bool = False) -> RunState:
+    """Only recoveries in a row count against --max-recoveries, so this comes before each.
+
+    Progress is a new stamp of the progress file. A run that has none shows it by going on for half an hour.
+    """
+    is_steady = (
+        state.settled and not (stamp or has_stalled) and 0 < state.recovered_at < now - _STEADY_SECONDS
+    )
+    if stamp == state.progress_stamp and not is_steady:
+        return state
+    return replace(state, forgiven=state.recoveries, progress_stamp=stamp)
 
 
 def recover(spec: RunSpec, state: RunState, faults: Sequence[Fault], context: Context) -> Decision:
@@ -111,7 +128,7 @@ def recover(spec: RunSpec, state: RunState, faults: Sequence[Fault], context: Co
 
 
 def may_restart(spec: RunSpec, state: RunState) -> bool:
-    return spec.recovery != "off" and state.recoveries < spec.max_recoveries
+    return spec.recovery != "off" and state.recoveries_in_a_row < spec.max_recoveries
 
 
 def restart(spec: RunSpec, state: RunState, reason: str, now: float) -> Decision:
@@ -129,14 +146,14 @@ def why_not_swap(spec: RunSpec, state: RunState, node: str) -> str:
     part = state.slice_of()[node]
     if not part.spares:
         return f"rack {part.rack} has no spare left to replace {node}.\n`scontrol requeue` finds other racks."
-    if state.recoveries >= spec.max_recoveries:
+    if state.recoveries_in_a_row >= spec.max_recoveries:
         return f"the job has used up --max-recoveries={spec.max_recoveries}."
     return ""
 
 
 def give_up(spec: RunSpec, state: RunState, reason: str, events: Iterable[Event] = ()) -> Decision:
     """The last rungs: back to the queue if the job may go there, and else the end."""
-    if state.recoveries >= spec.max_recoveries:
+    if state.recoveries_in_a_row >= spec.max_recoveries:
         reason = f"{reason}, and --max-recoveries={spec.max_recoveries} is used up"
         return Decision(stop_script(state), list(events), Rung.FAIL, reason)
     state = replace(stop_script(state), recoveries=state.recoveries + 1)
@@ -164,7 +181,7 @@ def settle(state: RunState, held: Container[str], now: float) -> RunState:
         )
         state = replace(state, slices=slices, phase="running", lingering=lingering)
         state = replace(state, restarted_at=now if state.members else 0.0)
-    return replace(state, members=state.active, generation=state.generation + 1)
+    return replace(state, members=state.active, generation=state.generation + 1, recovered_at=now)
 
 
 def move_in(state: RunState, index: int, part: Slice) -> RunState:
@@ -186,7 +203,7 @@ def _rung(spec: RunSpec, state: RunState, lost: int, spares: int, context: Conte
     """The first rung that works for a slice that has lost `lost` active nodes."""
     if state.phase == "starting" and lost <= spares:
         return Rung.SWAP  # nothing is running, so nothing is lost, and the spares bound the loop
-    if state.recoveries >= spec.max_recoveries:
+    if state.recoveries_in_a_row >= spec.max_recoveries:
         return Rung.FAIL
     if lost <= spares:
         return Rung.SWAP

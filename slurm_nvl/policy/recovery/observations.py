@@ -42,6 +42,7 @@ class Observations:
     answer: SlurmAnswer | None = None
     sruns: Container[int] = ()  # of those that start agents, the ones that still run
     progress: object = None  # changes whenever the script shows progress
+    progress_stamp: int = 0  # of the progress file; this and the next are read only when a decision is due
     one_world: bool = False  # the script has run an MPI step
     file_limit: int = 0  # the open-file limit, while it keeps agents from connecting
     chance: float = 0.5  # between 0 and 1, so that runs do not ask slurmctld in step

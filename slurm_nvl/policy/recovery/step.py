@@ -20,6 +20,7 @@ _RECONNECT_SECONDS = 3.0  # for agents to come back after trouble that may have 
 _SWAP_ECHO_SECONDS = 60.0  # a script that fails this soon after a hot swap may have failed of it
 _MANY = 3  # so many nodes seldom crash together, but a switch that restarts takes them all away for a while
 _ANXIOUS_POLL_SECONDS = 1.0
+_RESTART_ECHO_SECONDS = 120.0
 _REGISTRATION_SECONDS = 60.0  # for the nodes to answer a new slurmctld
 
 
@@ -141,11 +142,16 @@ def _mend(turn: Turn) -> bool:
         state.disturbed = turn.now.running
     # A cancelled job looks like one whose nodes all fail at once.
     if turn.confirmed():
+        _credit_progress(turn, has_stalled=bool(stall))
         if faults:
             _recover(turn, faults)
         else:
             _restart(turn, reason)
     return True
+
+
+def _credit_progress(turn: Turn, has_stalled: bool = False) -> None:
+    turn.state.run = ladder.credit_progress(turn.run, turn.seen.progress_stamp, turn.now.wall, has_stalled)
 
 
 def _recover(turn: Turn, faults: list[Fault]) -> None:
@@ -218,20 +224,23 @@ def _conclude(turn: Turn) -> bool:
         return True
     if not run.settled or (wait_status is None and not askers):
         return False
-    if not all(
-        (report := turn.agents[node].report) and report.checked == state.check for node in run.members
-    ):
+    reports = [turn.agents[node].report for node in run.members]
+    if not all(report and report.checked == state.check for report in reports):
         return False
     if not turn.confirmed():
         return True
     for request in askers:
         _reply(turn, request, generation=run.generation)
-    may_run_again = bool(wait_status) and ladder.may_restart(turn.spec, run)
-    if may_run_again and state.view.had_outage(turn.now):
+    if wait_status:
+        _credit_progress(turn)
+    may_run_again = bool(wait_status) and ladder.may_restart(turn.spec, turn.run)
+    # Only a start of nvl's choosing is excused. Otherwise plain sbatch would have met the same outage.
+    just_restarted = turn.now.wall - run.restarted_at < _RESTART_ECHO_SECONDS
+    if may_run_again and just_restarted and state.view.had_outage(turn.now):
         state.view = state.view.excused()
         _restart(turn, "the script failed while slurmctld was away")
-    elif may_run_again and any(report and report.froze == run.attempt for report, *_ in turn.agents.values()):
-        _restart(turn, "the script failed just after its tasks had been frozen")
+    elif may_run_again and any(report and report.froze == run.attempt for report in reports):
+        _restart(turn, "the script failed just after its tasks had long been frozen")
     elif may_run_again and run.successors and turn.now.running - state.hot_swapped_at < _SWAP_ECHO_SECONDS:
         _restart(turn, "the script failed just after a hot swap")
     elif wait_status is not None:
@@ -279,9 +288,11 @@ def _serve_request(turn: Turn) -> bool:
     before, node = turn.run, str(request.body.get("swap"))
     if "requeue" in request.body:
         carry_out(turn, ladder.give_up(turn.spec, before, str(request.body["requeue"])))
-    elif refusal := ladder.why_not_swap(turn.spec, before, node):
-        _reply(turn, request, error=refusal)
     elif turn.confirmed():
+        _credit_progress(turn)
+        if refusal := ladder.why_not_swap(turn.spec, turn.run, node):
+            _reply(turn, request, error=refusal)
+            return True
         turn.state.disturbed = turn.now.running
         _recover(turn, [Fault(node, "manual", "is swapped out by hand")])
         _reply(turn, request, spare=next(iter(set(turn.run.active) - set(before.active))))

@@ -26,9 +26,10 @@ class Client:
         self.refused: Claim | None = None  # the last at whose address nothing listened
         self.channel: Channel | None = None
         self._host = host
-        self._timing = Timing.of(host.spec)
-        self.clock = RunningClock(host.clock, self._timing.heartbeat + self._timing.tick)
+        self.timing = Timing.of(host.spec)
+        self.clock = RunningClock(host.clock, self.timing.heartbeat + self.timing.tick)
         self.renewed = 0.0  # when the heartbeat was sent that last renewed the lease
+        self.lease_end = 0.0  # by the machine's clock, which goes on while this process stands still
         self._hoped = 0.0  # when there last was a reason to expect a supervisor
         self._next_heartbeat = self._next_dial = self._dialled = 0.0
         self._pause = _FIRST_PAUSE
@@ -37,18 +38,18 @@ class Client:
 
     @property
     def expired(self) -> bool:
-        return self.clock.now - self.renewed > self._timing.lease
+        return self.clock.now - self.renewed > self.timing.lease
 
     @property
     def leaderless_for(self) -> float:
         """For how much too long no supervisor has answered and no new one has appeared."""
-        return self.clock.now - max(self.renewed, self._hoped) - self._timing.leaderless
+        return self.clock.now - max(self.renewed, self._hoped) - self.timing.leaderless
 
     @property
     def next_duty(self) -> float:
         """When to dial or send a heartbeat, or to give up on this supervisor if that comes first."""
         due = self._next_heartbeat if self.channel else self._next_dial
-        return min(due, self.renewed + self._timing.leaderless)
+        return min(due, self.renewed + self.timing.leaderless)
 
     def hope(self) -> None:
         self._hoped = self.clock.now
@@ -68,13 +69,14 @@ class Client:
             if line[:1] == b"{":
                 self.orders = Orders(**with_tuples(json.loads(line)["orders"]))
             else:
-                self.renewed, self._pause = float(line), _FIRST_PAUSE  # our own clock, when we asked
+                self.renewed, asked = map(float, line.split())  # our own clocks, when we asked
+                self.lease_end, self._pause = asked + self.timing.lease, _FIRST_PAUSE
 
     def send(self, report: AgentReport) -> None:
         """Send the report if it has changed, and a heartbeat with it or if one is due."""
         now = self.clock.now
-        unanswered = now - self.renewed > self._timing.leaderless
-        if self.channel and unanswered and now - self._dialled > 2 * self._timing.tick:
+        unanswered = now - self.renewed > self.timing.leaderless
+        if self.channel and unanswered and now - self._dialled > 2 * self.timing.tick:
             self._hang_up()  # after a break, TCP would take as long again to try anew
         if self.channel is None:
             if self._dialling is None and now >= self._next_dial:
@@ -85,8 +87,8 @@ class Client:
                 self.channel.send(encode("report", vars(report)))
             elif now < self._next_heartbeat:
                 return
-            self.channel.send(b"%.3f" % now)
-            self._reported, self._next_heartbeat = report, now + self._timing.heartbeat
+            self.channel.send(b"%.3f %.3f" % (now, self._host.clock.monotonic()))
+            self._reported, self._next_heartbeat = report, now + self.timing.heartbeat
         except OSError:
             self._hang_up()
 
@@ -95,7 +97,7 @@ class Client:
         try:
             claim = self._host.folder.newest_claim()
             if claim and claim.requeue_count == own.requeue_count:
-                return claim, self._host.dial(claim.address, own.key, self._timing.tick)
+                return claim, self._host.dial(claim.address, own.key, self.timing.tick)
         except ConnectionRefusedError:
             self.refused = claim
         except (OSError, NvlError):
@@ -116,7 +118,7 @@ class Client:
         self._back_off()
 
     def _back_off(self) -> None:
-        self._next_dial = self.clock.now + self._timing.tick * self._pause * (0.5 + self._host.chance())
+        self._next_dial = self.clock.now + self.timing.tick * self._pause * (0.5 + self._host.chance())
         if self._host.in_batch_step and self.orders is None:
-            self._next_dial = self.clock.now + self._timing.tick / 20  # its own supervisor is just starting
+            self._next_dial = self.clock.now + self.timing.tick / 20  # its own supervisor is just starting
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)

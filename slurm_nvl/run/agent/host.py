@@ -18,6 +18,7 @@ from slurm_nvl.health.verdict_file import ReportedFault, fresh_fault, read_fault
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.signals import signal_number
 from slurm_nvl.run import processes, wire
+from slurm_nvl.run.agent.fence import FenceLink
 from slurm_nvl.run.agent.script import ScriptProcess
 from slurm_nvl.run.background import Task
 from slurm_nvl.run.environment import client_environment
@@ -39,6 +40,9 @@ class AgentHost:
         self.clock: Clock = SYSTEM_CLOCK
         self.chance = random.random
         self.dial = wire.dial
+        self.name = f"nvl-{self.spec.token}-{self.batch_step.requeue_count}-{self.node}"
+        self.tasks = processes.RunProcesses(self.spec.token)
+        self.fence = FenceLink(self.name, self.spec.token)
         self.signals: list[int] = []  # caught, and not yet dealt with
         self._wakeup, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -71,23 +75,6 @@ class AgentHost:
     def fresh_fault(self) -> ReportedFault | None:
         return fresh_fault(self.spec.settings.verdict_file, _CHECK_SECONDS)
 
-    def freeze(self, spare_attempt: int | None = None) -> set[int]:
-        """Stop the run's processes until no new one turns up, and say which there were."""
-        stopped: set[int] = set()
-        while new := self._own(spare_attempt) - stopped:
-            processes.send(new, signal.SIGSTOP)
-            stopped |= new
-        return stopped
-
-    def thaw(self) -> None:
-        processes.send(self._own(None), signal.SIGCONT)
-
-    def kill(self, spare_attempt: int | None) -> bool:
-        """Say whether there was anything to kill."""
-        # Stopped first, so that a shell cannot go on to its next command as its child dies.
-        processes.send(doomed := self.freeze(spare_attempt), signal.SIGKILL)
-        return bool(doomed)
-
     def signal_survivors(self, generation: int) -> None:
         """Send --swap-signal to the tasks that are older than a hot swap."""
         tasks = processes.tasks(processes.scan(), os.getpid())
@@ -119,9 +106,6 @@ class AgentHost:
                 env=client_environment(self.batch_step.environment),
                 start_new_session=True,
             )
-
-    def _own(self, spare_attempt: int | None) -> set[int]:
-        return processes.doomed(processes.scan(), os.getpid(), self.spec.token, spare_attempt)
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import signal
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from slurm_nvl.health.verdict_file import ReportedFault
 from slurm_nvl.model.run_messages import AgentReport, Orders
 from slurm_nvl.run.agent.client import Client
 from slurm_nvl.run.agent.election import Election
+from slurm_nvl.run.agent.fence import REFREEZE_SECONDS
 from slurm_nvl.run.agent.host import AgentHost
 from slurm_nvl.run.agent.script import ScriptProcess
 from slurm_nvl.run.background import Task
@@ -23,8 +25,8 @@ from slurm_nvl.run.background import Task
 TICK_SECONDS = 0.2
 _BUSY_TICK_SECONDS = 0.02
 _DYING_SECONDS = 60.0  # a killed process can take long to give back its GPU memory
-_REFENCE_SECONDS = 0.5  # slurmd may still launch tasks here
-_THAW_ECHO_SECONDS = 60.0  # a script that fails this soon after a freeze may have failed of it
+_UNKILLABLE = ReportedFault(f"a process has not died in {_DYING_SECONDS:g} s")
+_THAW_ECHO_SECONDS = 60.0  # a script that fails this soon after a long freeze may have failed of it
 _STRAGGLER_SWEEPS = (1.0, 3.0, 10.0)  # for a step that was being launched when its srun was killed
 
 
@@ -39,8 +41,9 @@ class Agent:
         self._script: ScriptProcess | None = None
         self._dying_until = 0.0
         self._next_fence = 0.0
-        self._is_frozen = not host.in_batch_step  # an agent before this one may have frozen them
-        self._thawed_at = 0.0
+        self._frozen_at = inf if host.in_batch_step else 0.0  # an agent before this one may have frozen them
+        self._thawed_at = self._lease_end = 0.0
+        self._is_stuck = False  # a process has outlived its SIGKILL for too long
         self._sweeps: list[float] = []
         self._checking: tuple[int, Task[ReportedFault | None]] | None = None
         self._checked: tuple[int, ReportedFault | None] = (0, None)
@@ -62,7 +65,7 @@ class Agent:
         client.send(self._report)
         wait_status = self._election.review(invited=bool(orders and orders.successor == host.node))
         if wait_status is not None:
-            host.kill(spare_attempt=None)
+            host.tasks.kill(spare_attempt=None)
             return wait_status
         report = self._report
         if report.retired and not (self._sweeps or self._election.supervising) and self._may_leave():
@@ -75,7 +78,7 @@ class Agent:
         """The longest that the next turn may wait, if nothing happens meanwhile."""
         if self._dying_until and not self.client.expired:
             return _BUSY_TICK_SECONDS
-        seconds = min(self.client.next_duty, *self._sweeps[:1], float("inf")) - self.client.clock.now
+        seconds = min(self.client.next_duty, *self._sweeps[:1], inf) - self.client.clock.now
         return seconds + 0.001 if seconds > 0 else TICK_SECONDS
 
     def _may_leave(self) -> bool:
@@ -94,22 +97,26 @@ class Agent:
         now = self.client.clock.now
         if self._obeyed is None or now < self._next_fence:
             return
-        self._next_fence = now + _REFENCE_SECONDS
-        if self._host.freeze() and self._report.froze != self._obeyed.attempt:
-            self._update(froze=self._obeyed.attempt)
-        self._is_frozen = True
+        self._next_fence = now + REFREEZE_SECONDS
+        self._host.tasks.freeze()
+        self._frozen_at = min(self._frozen_at, now)
 
     def _thaw(self, orders: Orders) -> None:
         now = self.client.clock.now
-        if self._is_frozen and not orders.retired:  # all else has been killed
-            self._is_frozen, self._thawed_at = False, now
-            self._host.thaw()
+        if self._lease_end != self.client.lease_end:
+            self._lease_end = self.client.lease_end
+            self._host.fence.extend(self._lease_end)
+        if self._frozen_at <= now and not orders.retired:  # all else has been killed
+            self._host.tasks.thaw()
+            if now - self._frozen_at > self.client.timing.outage:
+                self._update(froze=orders.attempt)
+            self._frozen_at, self._thawed_at = inf, now
         elif self._report.froze >= 0 and now - self._thawed_at > _THAW_ECHO_SECONDS:
             self._update(froze=-1)
 
     def _leave(self, wait_status: int) -> int:
-        if self._report.froze >= 0 and self._is_frozen:  # they could not even die of Slurm's SIGTERM
-            self._host.kill(spare_attempt=None)
+        if self.client.expired:  # frozen tasks cannot even die of Slurm's SIGTERM
+            self._host.tasks.kill(spare_attempt=None)
         return wait_status
 
     def _obey(self, orders: Orders) -> None:
@@ -118,14 +125,15 @@ class Agent:
         if before is None or (before.attempt, before.retired) != (orders.attempt, orders.retired):
             # A node that joins, or an agent that was started again, may find this attempt under way.
             if orders.retired or (before and before.attempt != orders.attempt):
-                host.kill(spare_attempt=None)
+                host.tasks.kill(spare_attempt=None)
             self._update(retired=orders.retired, clear_for=-1)
-            self._dying_until = now + _DYING_SECONDS
+            self._dying_until = now + (0.001 if self._is_stuck else _DYING_SECONDS)
             self._sweeps = [now + delay for delay in _STRAGGLER_SWEEPS]
         if self._dying_until or (self._sweeps and now >= self._sweeps[0]):
             self._sweeps = [moment for moment in self._sweeps if moment > now]
-            dying = host.kill(spare_attempt=-1 if orders.retired else orders.attempt)
+            dying = host.tasks.kill(spare_attempt=-1 if orders.retired else orders.attempt)
             if (not dying or now > self._dying_until) and self._report.clear_for != orders.attempt:
+                self._is_stuck |= dying  # it will never run again, but it may hold a GPU
                 self._dying_until = 0.0
                 self._update(clear_for=orders.attempt)
         if self._report.generation != orders.generation:
@@ -166,7 +174,7 @@ class Agent:
         if self._checking is None and check != self._checked[0]:
             self._checking = (check, self._host.in_background(self._host.fresh_fault))
         checked, found = self._checked
-        fault = self._host.fault() or found
+        fault = self._host.fault() or found or (_UNKILLABLE if self._is_stuck else None)
         health = (fault.reason[:500], fault.rack_wide, checked) if fault else ("", False, checked)
         if health != (self._report.fault, self._report.rack_wide, self._report.checked):
             self._update(fault=health[0], rack_wide=health[1], checked=checked)

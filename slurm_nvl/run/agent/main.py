@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
 def serve(host: AgentHost) -> int:
     """Serve until the run is over, and return the script's wait status."""
     only_one = socket.socket(socket.AF_UNIX)  # abstract, so it leaves no file and dies with us
-    while not _bound(only_one, f"\0nvl-{host.spec.token}-{host.batch_step.requeue_count}-{host.node}"):
+    while not _bound(only_one, f"\0{host.name}"):
         if host.is_task:
             return 0
         time.sleep(TICK_SECONDS)  # a batch script that returned would end its job
@@ -33,6 +33,7 @@ def serve(host: AgentHost) -> int:
     agent = Agent(host)
     while (wait_status := agent.turn()) is None:
         host.wait(min(agent.pause(), TICK_SECONDS), agent.client.channel)  # nothing announces a new verdict
+    host.fence.dismiss()
     return wait_status
 
 

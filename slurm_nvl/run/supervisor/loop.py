@@ -62,6 +62,7 @@ class Supervisor:
             answer=answer,
             sruns=host.launcher.running(),
             progress=self._spec.watchdog_seconds and host.folder.signs_of_progress(self._batch_step),
+            progress_stamp=host.folder.progress_stamp() if is_deciding else 0,
             one_world=bool(is_deciding) and host.folder.has_one_world(),
             file_limit=self._listener.file_limit,
             chance=host.chance(),

@@ -99,7 +99,9 @@ class Server:
             if not self._unchallenged:
                 self.wake()
         # Only an agent that has lost touch can take over, and the shared folder would say so.
-        is_elected = self._unchallenged or now - self._elected_as_of < 1.5 * self.timing.tick
+        # After standing still, this process cannot know who has.
+        is_sure = self._unchallenged and self._elected_as_of >= self._clock.woke_at
+        is_elected = is_sure or now - self._elected_as_of < 1.5 * self.timing.tick
         self._renews = is_elected and bool(self._orders)
 
     def receive(self, channel: Channel, line: bytes) -> None:

@@ -65,6 +65,8 @@ def _start(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) 
         raise NotSupervisorError
 
     own, release = slurm.nodes([node]).get(node), slurm.release()
+    if (current := _of_this_start(folder.state_if_any(), requeue_count)) and node in current.failed:
+        raise NotSupervisorError  # it was given up while it waited for slurmctld
     server = Server(host.clock, timing, host.wake)
     listener = host.listen(server, batch_step.key)
     if not folder.stake(Claim(epoch, requeue_count, node, own.address if own else node, listener.port)):
