@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-import stat
 
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import MEGABYTE, decode
+from slurm_nvl.files import MEGABYTE, decode, read_plain_file
 from slurm_nvl.model.events import Event, parse_events
 
 _LARGEST_FOREIGN_LOG = 16 * MEGABYTE
@@ -35,10 +34,6 @@ def read(path: str) -> list[Event]:
 def read_foreign(path: str) -> list[Event] | None:
     """Another user's log, or None. Root may be the reader, so only a plain file of a sane size is read."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log:
-            about = os.fstat(log.fileno())
-            if stat.S_ISREG(about.st_mode) and about.st_size <= _LARGEST_FOREIGN_LOG:
-                return list(parse_events(decode(log.read(_LARGEST_FOREIGN_LOG)).split("\n")))
+        return list(parse_events(decode(read_plain_file(path, limit=_LARGEST_FOREIGN_LOG)).split("\n")))
     except (OSError, RecursionError, OverflowError, AttributeError):
-        pass
-    return None
+        return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import stat
 
 from slurm_nvl.errors import NvlError
 
@@ -36,6 +37,22 @@ def read_bytes(path: str | os.PathLike[str], limit: int = 64 * MEGABYTE) -> byte
     if too_large or len(data) > limit:
         raise NvlError(f"{os.fspath(path)} is larger than the limit of {limit / MEGABYTE:g} MB.")
     return data
+
+
+def read_plain_file(path: str, owner: int | None = None, limit: int = 64 * MEGABYTE) -> bytes:
+    """A file that another user controls. Raises OSError for a link, a pipe or a huge file.
+
+    The folders above it may be links, so only `owner` keeps them from leading to someone else's file.
+    """
+    if not stat.S_ISREG(os.lstat(path).st_mode):
+        raise OSError(0, "it is not a plain file")
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        about = os.fstat(file.fileno())
+        if not stat.S_ISREG(about.st_mode) or owner not in (None, about.st_uid):
+            raise OSError(0, "it is not a plain file of the job's owner")
+        if about.st_size > limit:
+            raise OSError(0, f"it is larger than {limit / MEGABYTE:g} MB")
+        return file.read(limit)
 
 
 def read_text(path: str | os.PathLike[str], limit: int = 64 * MEGABYTE) -> str:

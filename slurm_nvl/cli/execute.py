@@ -33,6 +33,6 @@ def execute(context: click.Context, job: int, node: str | None) -> None:
     """
     if not context.meta["command"]:
         raise click.UsageError(f"The command goes after --, as in: nvl exec {job} -- nvidia-smi")
-    exec.execute(
-        lookup.find(CommandClient(), job, load_section("run", RunSettings)), node, context.meta["command"]
-    )
+    slurm = CommandClient()
+    run = lookup.find(slurm, job, load_section("run", RunSettings))
+    exec.execute(slurm, run, node, context.meta["command"])

@@ -17,8 +17,9 @@ from slurm_nvl.slurm.command_client import CommandClient
 @json_option
 def swap(job: int, node: str, as_json: bool) -> None:
     """Replace a slow node of a running job by a spare. The node is not drained."""
-    run = lookup.find(CommandClient(), job, load_section("run", RunSettings))
-    spare = lookup.swap(run, node)
+    slurm = CommandClient()
+    run = lookup.find(slurm, job, load_section("run", RunSettings))
+    spare = lookup.swap(slurm, run, node)
     if as_json:
         print_json({"job": run.job, "node": node, "spare": spare})
     else:

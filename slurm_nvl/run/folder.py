@@ -146,10 +146,12 @@ class RunFolder:
         """Changes with a touch of $NVL_PROGRESS_FILE or, in a run that never touches it, with any output."""
         return _stamp(self.progress) or [_stamp(step.stdout), _stamp(step.stderr)]
 
-    def ask_supervisor(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+    def ask_supervisor(
+        self, request: dict[str, Any], timeout: float, claim: Claim | None = None
+    ) -> dict[str, Any]:
         from slurm_nvl.run import wire  # most steps never ask, and the shim is timed
 
-        claim = self.newest_claim()
+        claim = claim or self.newest_claim()
         try:
             if claim is None:
                 raise ConnectionRefusedError

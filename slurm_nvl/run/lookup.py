@@ -1,10 +1,14 @@
-"""Finding a run from outside it."""
+"""Finding a run from outside it.
+
+Root may be asking, so what the owner's files and comment name is checked against what Slurm says.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 import pwd
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
@@ -12,11 +16,14 @@ from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.model.runspec import RunSettings
 from slurm_nvl.model.tag import split_comment
+from slurm_nvl.model.words import printable
 from slurm_nvl.run.folder import RunFolder
+from slurm_nvl.run.foreign_folder import ForeignFolder
 from slurm_nvl.slurm import het_jobs
 from slurm_nvl.slurm.client import SlurmClient
 
 _SWAP_SECONDS = 120.0
+_MOST_FOLLOWERS = 1000  # each costs slurmctld a request
 
 
 @dataclass(frozen=True)
@@ -55,14 +62,17 @@ def find(slurm: SlurmClient, job: int, settings: RunSettings) -> FoundRun:
         return find(slurm, whole, settings)
     user = next((part.user for part in components.values()), "") or pwd.getpwuid(os.getuid()).pw_name
     tag = split_comment(components[job].comment)[1] if job in components else None
-    if tag and tag.follows and tag.follows < job:
+    if tag and 0 < tag.follows < job and _owners(slurm, tag.follows) <= {user}:
         return find(slurm, tag.follows, settings)
     try:
-        folder = RunFolder.of_job(settings.state_dir, user, slurm.config()["ClusterName"], job)
+        path = RunFolder.of_job(settings.state_dir, user, slurm.config()["ClusterName"], job).path
+        folder = ForeignFolder(path, pwd.getpwnam(user).pw_uid)
         state, events = folder.history()
     except PermissionError:
         raise NvlError(f"job {job} is {user}'s, and you may not read its state.") from None
-    except (FileNotFoundError, KeyError):
+    except KeyError:
+        raise NvlError(f"job {job} is {user}'s, and this machine knows no such user.") from None
+    except FileNotFoundError:
         state, events = None, []
     if state or (tag and tag.supervised):
         return FoundRun(job, folder, state, events, components)
@@ -71,11 +81,33 @@ def find(slurm: SlurmClient, job: int, settings: RunSettings) -> FoundRun:
     raise NvlError(f"Slurm knows no job {job}, and you have no run of that id.")
 
 
-def swap(run: FoundRun, node: str) -> str:
+def holder(slurm: SlurmClient, run: FoundRun, node: str) -> Job | None:
+    """The component or the follower that has the node, by Slurm's word."""
+    owner = run.components[run.job].user
+
+    def follows(job: Job) -> bool:
+        tag = split_comment(job.comment)[1]
+        return job.user == owner and tag is not None and tag.follows == run.job
+
+    followers = run.state.followers[-_MOST_FOLLOWERS:] if run.state else ()
+    others = (job for named in reversed(followers) for job in slurm.jobs([str(named)]) if follows(job))
+    jobs = itertools.chain(run.components.values(), others)
+    return next((job for job in jobs if job.alive and node in job.nodes), None)
+
+
+def swap(slurm: SlurmClient, run: FoundRun, node: str) -> str:
     """Have a spare take a node's place, and return the spare."""
     if run.phase in ("pending", "ended"):
         raise NvlError(f"job {run.job} is not running: it is {run.phase}.")
-    answer = run.folder.ask_supervisor({"swap": node}, _SWAP_SECONDS)
+    claim = run.folder.newest_claim() if run.state else None
+    if claim is None or not holder(slurm, run, claim.node):
+        raise NvlError(f"job {run.job} has no supervisor on its nodes.\nTry again in a few seconds.")
+    host = slurm.nodes([claim.node])[claim.node].address or claim.node
+    answer = run.folder.ask_supervisor({"swap": node}, _SWAP_SECONDS, replace(claim, host=host))
     if "error" in answer:
-        raise NvlError(answer["error"])
-    return str(answer["spare"])
+        raise NvlError("\n".join(map(printable, str(answer["error"]).split("\n"))))
+    return printable(str(answer["spare"]))
+
+
+def _owners(slurm: SlurmClient, job: int) -> set[str]:
+    return {part.user for part in het_jobs.components(slurm, [job]).values()}

@@ -41,7 +41,9 @@ def read(slurm: SlurmClient, places: Sequence[str], since: float, now: float) ->
         name, running = glob.escape(cluster), {job.id for job in jobs if job.state == "RUNNING"}
     patterns = _under(places) if places else (f"{root}/{name}/*/{LOG_NAME}" for root in _state_dirs())
     runs, unreadable = [], 0
-    for path in sorted({os.path.abspath(path) for pattern in patterns for path in glob.glob(pattern)}):
+    found = (os.path.split(path) for pattern in patterns for path in glob.glob(pattern))
+    # A link to another run's folder must not count that run twice.
+    for path in sorted({os.path.join(os.path.realpath(folder), log) for folder, log in found}):
         events = event_log.read_foreign(path)
         if events is None:
             unreadable += 1

@@ -1,0 +1,25 @@
+"""A run's folder as a command sees it. Root may be the reader, and the owner may have put anything there."""
+
+from __future__ import annotations
+
+from slurm_nvl.errors import NvlError
+from slurm_nvl.files import read_plain_file
+from slurm_nvl.model.events import LOG_NAME, Event, parse_events
+from slurm_nvl.run.folder import RunFolder
+
+
+class ForeignFolder(RunFolder):
+    def __init__(self, path: str, owner: int) -> None:
+        super().__init__(path)
+        self._owner = owner
+
+    def _read(self, name: str) -> bytes:
+        self._refresh()
+        try:
+            return read_plain_file(self.file(name), self._owner)
+        except OSError as error:
+            raise NvlError(f"cannot read {self.file(name)}: {error.strerror}.") from None
+
+    def _logged(self) -> list[Event]:
+        log = self._read(LOG_NAME) if LOG_NAME in self._names() else b""
+        return list(parse_events(log.decode(errors="replace").split("\n")))
