@@ -14,13 +14,14 @@ from slurm_nvl.errors import NvlError
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.run_state import RunState
-from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.model.runspec import RunSettings, spec_in
 from slurm_nvl.model.tag import split_comment
 from slurm_nvl.model.words import printable
 from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.foreign_folder import ForeignFolder
 from slurm_nvl.slurm import het_jobs
 from slurm_nvl.slurm.client import SlurmClient
+from slurm_nvl.slurm.errors import unless_refused
 
 _SWAP_SECONDS = 120.0
 _MOST_FOLLOWERS = 1000  # each costs slurmctld a request
@@ -74,6 +75,8 @@ def find(slurm: SlurmClient, job: int, settings: RunSettings) -> FoundRun:
         raise NvlError(f"job {job} is {user}'s, and this machine knows no such user.") from None
     except FileNotFoundError:
         state, events = None, []
+    if state and job in components and not _is_of(slurm, components[job], state):
+        state, events = None, []
     if state or (tag and tag.supervised):
         return FoundRun(job, folder, state, events, components)
     if components:
@@ -107,6 +110,20 @@ def swap(slurm: SlurmClient, run: FoundRun, node: str) -> str:
     if "error" in answer:
         raise NvlError("\n".join(map(printable, str(answer["error"]).split("\n"))))
     return printable(str(answer["spare"]))
+
+
+def _is_of(slurm: SlurmClient, job: Job, state: RunState) -> bool:
+    """Job ids are reused, and an older run's folder stays until a new run starts in its place."""
+    script = ""
+    with unless_refused():
+        script = slurm.script(job.id)
+    if not script:  # only its owner and operators may read it
+        tag = split_comment(job.comment)[1]
+        return bool(tag and tag.supervised and (job.restarts or job.state != "PENDING"))
+    try:
+        return spec_in(script).token == state.token
+    except (NvlError, ValueError):
+        return False
 
 
 def _owners(slurm: SlurmClient, job: int) -> set[str]:

@@ -25,3 +25,18 @@ def test_root_serves_a_users_run_and_follows_none_of_its_links(cluster, workdir)
     os.rename(run.folder.file("state.json"), run.folder.file("elsewhere"))
     os.symlink("elsewhere", run.folder.file("state.json"))
     assert "not a plain file" in as_root("status", run.job, check=False).stderr
+
+
+def test_a_job_with_an_old_runs_id_has_none_of_its_history(cluster, workdir):
+    old = Run(cluster, workdir, *SMALL)
+    old.wait_until_running()
+    old.finish()
+    assert "starts on" in old.nvl("status", old.job).stdout
+    plain = cluster.run(["sbatch", "--parsable", "--hold", "--wrap=true"], cwd=workdir).stdout.strip()
+    waiting = old.nvl("sbatch", "--parsable", "--hold", *SMALL, "job.sh").stdout.strip()
+    for job in (plain, waiting):
+        cluster.run(["cp", "-a", old.folder.path, os.path.join(os.path.dirname(old.folder.path), job)])
+
+    assert "ordinary job" in old.nvl("status", plain, check=False).stderr
+    shown = json.loads(old.nvl("status", waiting, "--json").stdout)
+    assert (shown["phase"], shown["events"]) == ("pending", [])

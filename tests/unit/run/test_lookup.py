@@ -12,10 +12,11 @@ from slurm_nvl.files import MEGABYTE
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.jobs import Job
 from slurm_nvl.model.nodes import Node
-from slurm_nvl.model.runspec import RunSettings
+from slurm_nvl.model.runspec import RunSettings, batch_script
 from slurm_nvl.run import exec, lookup, wire
 from slurm_nvl.run.folder import BatchStep, Claim, RunFolder
-from tests.unit.run.states import FIRST, SECOND, running
+from slurm_nvl.slurm.errors import SlurmError
+from tests.unit.run.states import FIRST, SECOND, SPEC, running
 
 ME = pwd.getpwuid(os.getuid()).pw_name
 OTHER = next(user.pw_name for user in pwd.getpwall() if user.pw_uid != os.getuid())
@@ -27,6 +28,7 @@ class Site:
 
     def __init__(self, root):
         self.records = [part._replace(user=ME, comment=TAG) for part in (FIRST, SECOND)]
+        self.text = batch_script(SPEC, ["nvl"])
         self.settings = RunSettings(state_dir=str(root))
         self.folder = RunFolder(str(root / "lab/7"))
         os.makedirs(self.folder.path)
@@ -45,6 +47,11 @@ class Site:
 
     def jobs(self, refs, ended=False):
         return [job for job in self.records if {str(job.id), job.ref} & set(refs)]
+
+    def script(self, job):
+        if self.text is None:
+            raise SlurmError("Access/permission denied")
+        return self.text
 
     def nodes(self, names):
         return {name: Node(name, address=f"{name}.lab") for name in names}
@@ -125,3 +132,27 @@ def test_exec_enters_only_what_slurm_says_is_the_runs(site, monkeypatch, user, c
     else:
         with pytest.raises(NvlError, match="does not hold c1"):
             exec.execute(site, site.find(), "c1", ["true"])
+
+
+@pytest.mark.parametrize(("state", "phase"), [("PENDING", "pending"), ("RUNNING", "starting")])
+def test_a_new_run_has_none_of_the_history_of_an_older_one_with_its_id(site, state, phase):
+    site.text = batch_script(replace(SPEC, token="new"), ["nvl"])
+    site.records = [job._replace(state=state) for job in site.records]
+    found = site.find()
+    assert (found.phase, found.state, found.events) == (phase, None, [])
+
+
+@pytest.mark.parametrize("text", ["#!/bin/sh\ntrue\n", "#!/bin/sh\necho \u00e9\n", None])
+def test_a_plain_job_with_an_old_runs_id_is_an_ordinary_job(site, text):
+    site.text, site.records = text, [Job(7, "RUNNING", ME)]
+    with pytest.raises(NvlError, match="ordinary job"):
+        site.find()
+
+
+@pytest.mark.parametrize(
+    ("state", "restarts", "events"), [("PENDING", 0, 0), ("PENDING", 1, 1), ("RUNNING", 0, 1)]
+)
+def test_without_the_script_only_a_job_that_has_started_has_a_history(site, state, restarts, events):
+    site.text = None
+    site.records = [job._replace(state=state, restarts=restarts) for job in site.records]
+    assert len(site.find().events) == events
