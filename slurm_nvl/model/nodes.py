@@ -25,6 +25,11 @@ class Node(NamedTuple):
         return self.state <= _IN_SERVICE
 
     @property
+    def is_unheard(self) -> bool:
+        """slurmctld has started afresh, and the node has yet to register with it."""
+        return "unknown" in self.state and self.state - {"unknown"} <= _IN_SERVICE
+
+    @property
     def busy(self) -> bool:
         return not self.state.isdisjoint(_BUSY)
 

@@ -219,6 +219,37 @@ def test_a_killed_run_is_finished_by_the_next_and_a_second_at_once_stands_back(s
     assert site.restarts([victim]) == [1] and not site.has_reservation()
 
 
+def test_a_plan_outlasts_a_restart_of_slurmctld(site):
+    site.configure(interval_seconds=0.2)
+    patient = (
+        "#SBATCH --signal=B:USR1@200\ntrap 'echo warned' USR1\necho ready\nwhile :; do sleep 600 & wait; done"
+    )
+    victim, *_ = site.fragment(lambda: site.submit("-N3", PREEMPTIBLE, script=patient), [], [], [])
+    wait_for(lambda: "ready" in site.output(victim), "the trap")
+    blocked, daemon = site.submit("-N6"), site.start_defrag()
+    try:
+        wait_for(lambda: site.logged("warn"), "the warning")
+        late = hostlist.expand(site.logged("plan")[0]["nodes"])[-1]
+        slurmd = site.lab.pids_of("slurmd", late)
+        site.lab.stop_controller()
+        site.lab.run(["kill", "-STOP", *slurmd], user="root", node=late)  # it is slow to register
+        try:
+            site.lab.start_controller()
+            for _ in range(2):
+                before = (site.state / "journal.json").stat().st_mtime_ns
+                wait_for(lambda b=before: (site.state / "journal.json").stat().st_mtime_ns > b, "a pass")
+            assert "unknown" in site.run("sinfo", "-h", "-n", late, "--Format=StateComplete:0")
+        finally:
+            site.lab.run(["kill", "-CONT", *slurmd], user="root", node=late)
+        site.run("nvl", "checkpointed", victim, user="ada")
+        wait_for(lambda: site.logged("release"), "the plan's end", timeout=60)
+    finally:
+        kill(daemon)
+    assert [event["outcome"] for event in site.logged("finish")] == ["started"]
+    assert site.field(blocked, "State") == "RUNNING"
+    assert site.restarts([victim]) == [1] and site.output(victim).count("warned") == 1
+
+
 def test_one_task_of_an_array_moves_for_a_follower(site):
     site.configure(preemptible_partitions=["gpu"])
     gaps = ["nodes=r[1-4]n[04-06]", "users=root", "starttime=now", "duration=10"]

@@ -32,6 +32,8 @@ def snapshot(scheduler: SchedulerState, journal: Journal, settings: DefragSettin
 
 def may_have_work(cluster: ClusterState) -> bool:
     """A quick test that spares most passes their snapshot. Only a heterogeneous job can be starved."""
+    if any(node.is_unheard for node in cluster.nodes.values()):
+        return False  # it may be the room that a job waits for; Slurm soon knows, or marks it not responding
     idle = sum(node.in_service and not node.busy for node in cluster.nodes.values())
     return any(
         job.pending and not eligibility.other_wait(job, cluster.now)

@@ -101,9 +101,8 @@ def why_over(
 
 
 def _lost_nodes(operation: Operation, cluster: ClusterState, leaving: Collection[str]) -> str:
-    lost = {
-        node for node in operation.nodes if node not in cluster.nodes or not cluster.nodes[node].in_service
-    }
+    known = (cluster.nodes[name] for name in operation.nodes if name in cluster.nodes)
+    lost = set(operation.nodes) - {node.name for node in known if node.in_service or node.is_unheard}
     for job in cluster.jobs.values() if operation.hold_seconds is None else ():
         if (job.run or job).ref not in leaving and job.head.state != "COMPLETING":
             lost.update(job.nodes)

@@ -9,6 +9,7 @@ from slurm_nvl.admin import audit, journal
 from slurm_nvl.admin.defrag import Defrag
 from slurm_nvl.errors import NvlError
 from slurm_nvl.model.jobs import Reservation
+from slurm_nvl.model.nodes import Node
 from slurm_nvl.policy.defrag.operations import Journal
 from slurm_nvl.policy.defrag.settings import DefragSettings
 from tests.unit.defrag.pretend import NOW, RACKS, Killed, PretendSlurm, pending, running
@@ -255,3 +256,20 @@ def test_a_journal_that_cannot_be_trusted_stops_the_run(tmp_path, text, complain
     (tmp_path / "journal.json").write_text(text)
     with pytest.raises(NvlError, match=complaint):
         journal.load(str(tmp_path))
+
+
+def test_a_node_that_has_yet_to_register_ends_no_plan(make):
+    site = make()
+    site.slurm.on_signal = lambda: site.slurm.node_records.update(
+        r1n6=Node("r1n6", frozenset({"unknown", "reserved"}))
+    )
+    site.run()
+    assert (site.outcome, site.called("requeue")) == ("started", ["1"])
+
+
+@pytest.mark.parametrize(("flags", "victims"), [((), []), (("not_responding",), ["1"]), (("drain",), ["1"])])
+def test_no_plan_is_made_while_a_node_has_yet_to_register(make, flags, victims):
+    site = make()
+    site.slurm.node_records["r3n6"] = Node("r3n6", frozenset({"unknown", *flags}))
+    site.run()
+    assert site.called("requeue") == victims
