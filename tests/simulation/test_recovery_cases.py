@@ -269,6 +269,20 @@ def test_a_script_that_fails_with_no_recovery_left_keeps_its_exit_code():
     assert site.finish(5) == 5 << 8
 
 
+def test_a_report_that_a_late_checkpoint_stamp_erased_is_made_again():
+    site = started()
+    before = site.slurm.jobs[JOB].comment
+
+    def tag():
+        return split_comment(site.slurm.jobs[JOB].comment)[1]
+
+    faults.crash(site, "r1n02")
+    site.world.play_until(lambda: tag().silent, "the report", 60)
+    site.slurm.change(JOB, comment=before.replace("]", " checkpointed=1000]"))
+    site.world.play_until(lambda: tag().silent, "the second report", 90)
+    assert (tag().silent, tag().checkpointed) == (("r1n02",), 1000)
+
+
 def test_the_failed_nodes_are_reported_in_the_comment_until_a_requeue():
     site = started()
     faults.crash(site, "r2n02")

@@ -44,7 +44,9 @@ def surplus(state: RunState, component: Job, busy: Container[str], can_cancel_co
 def reported(tag: JobTag, state: RunState, component: Job, busy: Container[str]) -> JobTag:
     """The tag, with the component's failed nodes."""
     failed = {node: state.failed[node] for node in component.nodes if node in state.failed}
-    silent = [node for node, cause in failed.items() if cause == "silent"]
+    # A silent node that has been given back is still the warden's to take out.
+    lost = (item for part in state.slices if part.job == component.id for item in part.failed.items())
+    silent = [node for node, cause in (*failed.items(), *lost) if cause == "silent"]
     released = [n for n in failed if n not in silent and n not in busy and n != component.batch_host]
     return replace(tag, silent=_joined(tag.silent, silent), released=_joined(tag.released, released))
 
@@ -83,7 +85,8 @@ def review(turn: Turn) -> None:
         return
     busy = _busy(turn)
     waiting = [job.id for job in state.view.jobs.values() if job.waits_alone]
-    situation = (run.failed, run.in_service, busy, waiting)
+    comments = [job.comment for job in state.view.jobs.values()]  # another writer may have erased the report
+    situation = (run.failed, run.in_service, busy, waiting, comments)
     if situation != state.released and turn.confirmed() and state.asking is None:
         state.released = situation
         turn.ask(request(turn, busy))

@@ -15,6 +15,7 @@ from slurm_nvl.run.folder import RunFolder
 from slurm_nvl.run.supervisor.launcher import Launcher, agent_command
 from slurm_nvl.slurm import het_jobs
 from slurm_nvl.slurm.client import SlurmClient
+from slurm_nvl.slurm.comments import report_nodes
 from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 
@@ -92,7 +93,7 @@ class SlurmRequests:
         if component.waits_alone:
             _refusal(het_jobs.park, slurm, component)
         return Released(
-            _refusal(slurm.set_comment, component, release.comment) if release.comment else "",
+            _refusal(report_nodes, slurm, component, release.comment) if release.comment else "",
             _refusal(give_back) if release.nodes else "",
         )
 

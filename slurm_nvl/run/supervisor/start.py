@@ -26,6 +26,7 @@ from slurm_nvl.run.supervisor.slurm_requests import end_other_jobs
 from slurm_nvl.run.supervisor.state_store import StateStore
 from slurm_nvl.slurm import het_jobs
 from slurm_nvl.slurm.client import SlurmClient
+from slurm_nvl.slurm.comments import change_tag
 from slurm_nvl.slurm.errors import SlurmDownError
 
 # Of slurm.conf, what the shims and the next supervisor need.
@@ -109,7 +110,7 @@ def _open(
     for component in components.values():  # after a requeue, what was said of the old nodes is no longer true
         tag = split_comment(component.comment)[1]
         if tag and (tag.silent or tag.released):
-            slurm.set_comment(component, replace(tag, silent=(), released=()).attach(component.comment))
+            change_tag(slurm, component, silent=(), released=())
     rack_of, config = rack_of_node(slurm.racks()), slurm.config()
     in_order = sorted(components.values(), key=lambda component: component.het_offset)
     slices = [place(spec, component, rack_of) for component in in_order[spec.anchored :]]

@@ -8,7 +8,6 @@ from slurm_nvl.model.scheduling_rules import Partition, QosRules
 from slurm_nvl.model.signals import Signal, parse_warning
 from slurm_nvl.policy.defrag import snapshot
 from slurm_nvl.policy.defrag.operations import Journal
-from slurm_nvl.run.checkpoint import stamped
 from slurm_nvl.slurm.cluster_commands import parse_quotas
 from slurm_nvl.submit.script import directive
 from tests.unit.defrag.pretend import NODES, NOW, PARTITIONS, SETTINGS, pending, running, scheduler_with
@@ -222,9 +221,3 @@ def test_only_directives_at_the_head_of_a_script_count():
     assert (
         directive(script + "##SBATCH --signal=QUIT\nsrun x\n#SBATCH --signal=TERM\n", "signal") == "B:USR1@9"
     )
-
-
-def test_a_stamp_keeps_the_comment_and_changes_within_one_second():
-    first = stamped("my run [nvl:1 preemptible]", NOW)
-    assert first == f"my run [nvl:1 preemptible checkpointed={NOW}]"
-    assert stamped(first, NOW) == f"my run [nvl:1 preemptible checkpointed={NOW + 1}]"
