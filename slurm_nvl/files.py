@@ -6,10 +6,12 @@ import contextlib
 import json
 import os
 import stat
+from io import BufferedWriter
 
 from slurm_nvl.errors import NvlError
 
 MEGABYTE = 1024 * 1024
+_LARGEST_LOG = 16 * MEGABYTE
 
 
 def decode(data: bytes) -> str:
@@ -57,6 +59,15 @@ def read_plain_file(path: str, owner: int | None = None, limit: int = 64 * MEGAB
 
 def read_text(path: str | os.PathLike[str], limit: int = 64 * MEGABYTE) -> str:
     return decode(read_bytes(path, limit))
+
+
+def open_log(path: str) -> BufferedWriter:
+    """Open a log to add to it. One that has grown large is first moved aside, over the one before it."""
+    with contextlib.suppress(OSError):
+        about = os.lstat(path)
+        if stat.S_ISREG(about.st_mode) and about.st_size > _LARGEST_LOG:
+            os.replace(path, f"{path}.1")
+    return open(path, "ab")
 
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: int = 0o644) -> None:

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from math import inf
 
-from slurm_nvl.admin import journal, scheduler_state
+from slurm_nvl.admin import audit, journal, scheduler_state
 from slurm_nvl.admin.cluster_reader import ClusterReader, JobScope
 from slurm_nvl.admin.defrag_executor import Executor
 from slurm_nvl.admin.loop import AdminLoop
@@ -123,6 +123,7 @@ class Defrag:
                     executor.record(chosen.job, "observe", f"would {words.describe_plan(chosen)}", **details)
                     memory.observed[ref] = victims
         executor.save()
+        audit.trim(settings.state_dir)
 
     def _signal(self, job: WholeJob) -> Signal | None:
         own = job.tag.signal or scheduler_state.script_option(self._slurm, job, "signal")

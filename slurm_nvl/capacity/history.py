@@ -108,7 +108,10 @@ def collect(slurm: SlurmClient, request: SiteOptions, defrag_dir: str | None = N
     found = logs.read(slurm, request.logs, since, now)
     if found.unreadable:
         gaps.append(f"{counted(found.unreadable, 'run log')} could not be read.")
-    evictions = [one for one in _evictions(_audit(defrag_dir, gaps)) if since <= one.time <= now]
+    audited = _audit(defrag_dir, gaps)
+    if audited and audited[0].kind == "totals" and audited[0].time > since:
+        gaps.append(f"Defrag's bill begins on {time.strftime('%F', time.localtime(audited[0].time))}.")
+    evictions = [one for one in _evictions(audited) if since <= one.time <= now]
     racks = evidence.known_racks(slurm, request)
     history = None
     if request.faults and request.faults != evidence.LOGS:

@@ -7,6 +7,7 @@ import sys
 import syslog
 import time
 
+from slurm_nvl.files import open_log
 from slurm_nvl.health.settings import HealthSettings
 
 
@@ -18,8 +19,9 @@ def say(settings: HealthSettings, message: str, loud: bool = False, **event: str
 
         notify.send(settings.notify_command, "health", {"time": time.time(), **event, "message": message})
     if settings.log_file:
-        with contextlib.suppress(OSError), open(settings.log_file, "a") as file:
-            file.write(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {'ALERT ' * loud}{message}\n")
+        line = f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {'ALERT ' * loud}{message}\n"
+        with contextlib.suppress(OSError), open_log(settings.log_file) as file:
+            file.write(line.encode(errors="replace"))
     else:
         syslog.openlog("nvl-health", facility=syslog.LOG_DAEMON)
         syslog.syslog(syslog.LOG_CRIT if loud else syslog.LOG_NOTICE, message)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slurm_nvl.admin import audit
 from slurm_nvl.model.events import Event
 from slurm_nvl.status.overview import STATES, Overview
 
@@ -24,15 +24,14 @@ def collect(
     def one(value: float) -> Samples:
         return [({}, value)]
 
-    kinds = Counter(event.kind for event in log)
+    sums = audit.totals(log)
     nodes: Samples = [
         ({"rack": rack, "state": s}, counts[s]) for rack, counts in view.racks.items() for s in STATES
     ]
     startable = {"now": view.slices.now, "after_defrag": view.slices.after_defrag}
     slices: Samples = [({"size": str(view.slices.size), "when": when}, n) for when, n in startable.items()]
-    started = sum(bool(event.details.get("started")) for event in log if event.kind == "finish")
-    plans: Samples = [({"started": "true"}, started), ({"started": "false"}, kinds["finish"] - started)]
-    lost = sum(event.details.get("cost_gpu_hours", 0) for event in log if event.kind == "evict")
+    plans: Samples = [({"started": "true"}, sums["started"]), ({"started": "false"}, sums["not_started"])]
+    lost = sums["cost_gpu_hours"]
     last_ran = one(int(last_pass or 0))
     return [
         Metric("nvl_nodes", "Nodes by rack and state.", nodes),
@@ -43,9 +42,9 @@ def collect(
         Metric("nvl_pending_jobs", "Jobs that wait.", one(view.pending_jobs)),
         Metric("nvl_topology_blocked_jobs", "Jobs that topology alone holds back.", one(view.blocked_jobs)),
         Metric("nvl_defrag_plans_total", "Plans that have ended, by whether their job started.", plans),
-        Metric("nvl_defrag_victims_total", "Jobs requeued or cancelled.", one(kinds["evict"])),
+        Metric("nvl_defrag_victims_total", "Jobs requeued or cancelled.", one(sums["victims"])),
         Metric("nvl_defrag_lost_gpu_seconds_total", "Work that victims lost.", one(round(lost * 3600))),
-        Metric("nvl_defrag_errors_total", "Steps that Slurm refused.", one(kinds["error"])),
+        Metric("nvl_defrag_errors_total", "Steps that Slurm refused.", one(sums["errors"])),
         Metric("nvl_defrag_paused", "1 while defrag is paused.", one(int(paused))),
         Metric("nvl_defrag_last_pass_timestamp_seconds", "When defrag last ran; 0 if never.", last_ran),
         Metric("nvl_metrics_timestamp_seconds", "When these figures were read.", one(int(now))),

@@ -117,6 +117,24 @@ def test_a_running_job_recovers_and_obeys_todays_commands(cluster, workdir, inst
     assert run.finish()[1] == "0:0"
 
 
+def test_the_copy_of_nvl_that_an_old_run_needs_outlasts_an_unused_one(cluster, workdir, installation):
+    old = Run(cluster, workdir, *SMALL, program=installation.nvl)
+    faulty = old.wait_until_running()[3].node
+    copies = Path(old.folder.path).with_name("runtime")
+    unused = cluster.mkdir(copies / "0.0.1-unused")
+    for copy in copies.iterdir():
+        os.utime(copy, (0, 0))
+
+    new = Run(cluster, cluster.mkdir(workdir / "new"), *SMALL)
+    new.wait_until_running()
+
+    assert not unused.exists()
+    cluster.gpu_fault(faulty)
+    old.wait_until_running(attempt=1, without=[faulty])
+    assert not runs_todays_code(old)
+    assert old.finish()[1] == new.finish()[1] == "0:0"
+
+
 def test_a_requeued_job_carries_on_from_its_old_state(cluster, workdir, installation):
     run = Run(cluster, workdir, *SMALL, program=installation.nvl)
     faulty = run.wait_until_running()[3].node

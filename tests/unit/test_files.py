@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from slurm_nvl.files import decode
+from slurm_nvl.files import MEGABYTE, decode, open_log
 from slurm_nvl.health.probes import kernel_log
 from slurm_nvl.health.settings import HealthSettings
 from slurm_nvl.nvidia_smi import GarbledError
@@ -64,3 +64,13 @@ def test_a_kernel_log_that_starts_with_a_hole(tmp_path):
 def test_a_binary_file_is_no_kernel_log_though_it_starts_like_utf16(tmp_path):
     with pytest.raises(GarbledError, match="not text"):
         xids_in(bytes(range(256)) * 20, tmp_path)
+
+
+def test_a_large_log_is_moved_aside_once(tmp_path):
+    log = tmp_path / "log"
+    log.write_bytes(bytes(16 * MEGABYTE))
+    for line in (b"one\n", b"two\n", b"three\n"):
+        with open_log(str(log)) as file:
+            file.write(line)
+    assert log.read_bytes() == b"two\nthree\n"
+    assert (tmp_path / "log.1").read_bytes().endswith(b"\0one\n")

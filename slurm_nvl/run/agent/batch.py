@@ -17,11 +17,13 @@ from slurm_nvl.model.variables import outside_any_run
 from slurm_nvl.run.agent.host import AgentHost
 from slurm_nvl.run.agent.main import serve
 from slurm_nvl.run.folder import BatchStep, RunFolder
-from slurm_nvl.run.pinning import pinned_runtime
+from slurm_nvl.run.pinning import pinned_runtime, remove_unused
 from slurm_nvl.run.processes import original_environment
 from slurm_nvl.run.shims import PROGRAMS
+from slurm_nvl.slurm.command_client import CommandClient
 
 _LARGEST_BATCH_SCRIPT = 1 << 30
+_TIDYING_SECONDS = 2.0  # for each answer of slurmctld
 
 
 def main(arguments: list[str]) -> int:
@@ -31,8 +33,9 @@ def main(arguments: list[str]) -> int:
     folder = RunFolder.of_job(spec.settings.state_dir, user, step.environment["SLURM_CLUSTER_NAME"], step.job)
     try:
         *python, own = runtime.command()
-        pinned = pinned_runtime(os.path.join(os.path.dirname(folder.path), "runtime"))
+        pinned = pinned_runtime(copies := os.path.join(os.path.dirname(folder.path), "runtime"))
         if pinned != own:
+            remove_unused(copies, CommandClient(_TIDYING_SECONDS), user, step.job)
             os.execve(python[0], [*python, pinned, "batch", *arguments], original_environment())
         _lay_out(folder, spec, step)
     except OSError as error:

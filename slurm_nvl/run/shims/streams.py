@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import stat
@@ -108,7 +109,7 @@ def copies_of_stdin(step: SrunStep) -> list[str]:
 
 def _linked(step: SrunStep, part: Part, folder: RunFolder, name: str, option: str, index: int | None) -> str:
     """A pattern that leads, by way of links, from Slurm's task numbers to the files of the true ranks."""
-    links = folder.file(os.path.join("links", os.urandom(6).hex()))
+    links = _links_prefix(folder.file("links"), os.getpid()) + os.urandom(6).hex()
     os.makedirs(links)
     positions = {node: position for position, node in enumerate(step.layout)}
     tasks = ((place, node, rank) for place, node in enumerate(part.nodes) for rank in step.layout[node])
@@ -121,6 +122,20 @@ def _linked(step: SrunStep, part: Part, folder: RunFolder, name: str, option: st
         for number in task_numbers_in_file_names(part, index, task, rank):
             os.symlink(target, os.path.join(links, f"{option}.{place}.{number}"))
     return os.path.join(links.replace("%", "%%"), f"{option}.%n.%t")
+
+
+@functools.cache
+def _links_prefix(parent: str, pid: int) -> str:
+    """Folders of links are named for the shim, which lasts as long as its step. Those of ended steps go."""
+    import shutil  # most steps do without it
+
+    here = f"{os.uname().nodename}+{os.stat('/proc/self/ns/pid').st_ino}"
+    os.makedirs(parent, exist_ok=True)
+    for name in os.listdir(parent):
+        place, _, maker = name.rpartition(".")[0].rpartition(".")
+        if place == here and not os.path.exists(f"/proc/{maker}"):
+            shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
+    return os.path.join(parent, f"{here}.{pid}.")
 
 
 def _job_fields(step: SrunStep) -> dict[str, int | str]:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 
 from slurm_nvl import runtime
+from slurm_nvl.files import open_log
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run import processes
 from slurm_nvl.run.folder import RunFolder
@@ -68,7 +69,7 @@ class Launcher:
     def _start(self, run: RunState, nodes: Iterable[str], command: list[str]) -> subprocess.Popen[bytes]:
         parts = run.step_parts(dict.fromkeys(nodes, 1))
         environment = steps.srun_environment(os.environ, run.het_size_of(parts[0]))
-        with open(self._folder.log, "ab") as log:
+        with open_log(self._folder.log) as log:
             return subprocess.Popen(
                 [locate("srun"), *steps.srun_arguments([(part, _OPTIONS) for part in parts], command)],
                 stdin=subprocess.DEVNULL,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
+from slurm_nvl.admin import audit
 from slurm_nvl.cli.commands import nvl
 from slurm_nvl.clock import SYSTEM_CLOCK
 from slurm_nvl.errors import NvlError
@@ -168,3 +169,18 @@ def test_metrics(view):
         "# TYPE nvl_defrag_lost_gpu_seconds_total counter",
         "nvl_defrag_lost_gpu_seconds_total 1800",
     }
+
+
+def test_trimming_the_audit_log_keeps_the_counters_and_the_newest_lines(view, tmp_path):
+    folder, whole = str(tmp_path), []
+    for at in range(50):
+        for kind in ("evict", "finish", "error", "plan"):
+            details = {"cost_gpu_hours": 0.25 * at, "started": at % 3 == 0}
+            whole.append(Event(NOW + at, 9, kind, "words", details))
+            audit.append(folder, whole[-1])
+        audit.trim(folder, largest=4000)
+        assert (tmp_path / audit.LOG_NAME).stat().st_size <= 4000
+
+    summary, *kept = log = audit.read(folder)
+    assert summary.kind == "totals" and len(kept) > 10 and kept == whole[-len(kept) :]
+    assert metrics.collect(view, log, False, None, NOW) == metrics.collect(view, whole, False, None, NOW)

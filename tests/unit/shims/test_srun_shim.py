@@ -124,6 +124,25 @@ def test_per_task_files_are_named_by_the_true_rank(tmp_path, monkeypatch, index,
         assert os.listdir("logs") == ["run-70-07-3.out"]
 
 
+def test_only_the_links_of_ended_steps_on_this_node_are_removed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    whole = step("-o %t.out x")
+
+    def links_of(pid):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "getpid", lambda: pid)
+            (option,) = streams.options_for(whole, whole.parts[1], RunFolder(str(tmp_path)), 1)
+        return os.path.basename(os.path.dirname(option))
+
+    no_process = 2**22 + 1
+    living, _ = links_of(os.getppid()), links_of(no_process)
+    unknown = ["0123456789ab", f"elsewhere+1.{no_process}.0123456789ab"]
+    for name in unknown:
+        (tmp_path / "links" / name).mkdir()
+    newest = links_of(os.getpid())
+    assert set(os.listdir("links")) == {living, newest, *unknown}
+
+
 @pytest.mark.parametrize(
     ("name", "shared"), [("%j.out", "/in/70.out"), ("%N.out", None), ("none", None), ("3", None)]
 )
