@@ -80,6 +80,8 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: i
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
             file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())  # or a crash could leave the new name with no content
         os.replace(draft, path)
     except OSError as error:
         raise NvlError(f"cannot write {os.fspath(path)}: {error.strerror}.") from None

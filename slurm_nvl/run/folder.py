@@ -8,7 +8,7 @@ import pwd
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 from slurm_nvl import event_log
 from slurm_nvl.errors import NvlError
@@ -36,6 +36,7 @@ class BatchStep(stored.Record):
     umask: int
     stdout: str
     stderr: str
+    local_because: str = ""  # why its folder is on the batch host alone, and not in run.state_dir
     open_files: int = 0  # its soft limit; a supervisor raises its own, which srun would pass on
 
 
@@ -134,10 +135,13 @@ class RunFolder:
 
     def note_one_world(self) -> None:
         """Say that the script runs steps whose tasks cannot be replaced one by one (MPI)."""
-        self.write(_ONE_WORLD, "")
+        with contextlib.suppress(NvlError):  # a run whose folder is full makes no swap in any case
+            self.write(_ONE_WORLD, "")
 
     def has_one_world(self) -> bool:
-        return _ONE_WORLD in self._names()
+        with contextlib.suppress(OSError):
+            return _ONE_WORLD in self._names()
+        return False
 
     def progress_stamp(self) -> int:
         return (_stamp(self.progress) or (0,))[0]
@@ -158,6 +162,12 @@ class RunFolder:
             return wire.ask(claim.address, self.batch_step().key, request, timeout)
         except OSError:
             raise NvlError("the run's supervisor does not answer.\nTry again in a few seconds.") from None
+
+    def open_log(self) -> IO[bytes]:
+        try:
+            return open(self.log, "ab")
+        except OSError:
+            return open(os.devnull, "ab")
 
     def write(self, name: str, content: str | bytes, mode: int = 0o644) -> None:
         write_atomically(self.file(name), content, mode)

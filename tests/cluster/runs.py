@@ -106,9 +106,7 @@ class Run:
             state, events = self._history()
             if state and state.over:
                 assert any(event.kind == "requeue" for event in events), "the run has ended"
-                # Backfill sleeps until some job changes, which in a lab takes up to a minute.
-                if self.slurm("Reason")[0] == ("BeginTime",) and self._is_eligible():
-                    self.lab.run(["scontrol", "release", self.job], check=False)
+                self.nudge_backfill()
             if not (state and state.settled and state.attempt >= attempt) or set(without) & set(
                 state.members
             ):
@@ -121,6 +119,11 @@ class Run:
             return wait_for(complete, f"attempt {attempt} to run", timeout, every)
         except TimeoutError as error:
             raise TimeoutError(f"{error}: {self.slurm('JobID', 'State', 'Reason', 'EligibleTime')}") from None
+
+    def nudge_backfill(self):
+        """It sleeps until some job changes, which in a lab takes up to a minute."""
+        if self.slurm("Reason")[0] == ("BeginTime",) and self._is_eligible():
+            self.lab.run(["scontrol", "release", self.job], check=False)
 
     def _is_eligible(self):
         return all(

@@ -135,7 +135,7 @@ def pause_supervisor(site):
 
 
 def swap_by_hand(site):
-    node = site.world.dice.choice(site.state.active or ("",))
+    node = "" if site.folder.trouble else site.world.dice.choice(site.state.active or ("",))
     supervisor = site.supervisor()
     if (
         node
@@ -257,6 +257,16 @@ def slow_slurmctld(site):
     site.world.soon(5, 20, lambda: vars(slurm).update(latency=0.01, loses_answers=0))
 
 
+def folder_trouble(site):
+    """Not while a job starts: it would run from a folder on its own node, which is not simulated."""
+    if site.is_whole():
+        site.folder.trouble = site.world.dice.choice(["full", "unreadable"])
+        site.world.say(f"the folder is {site.folder.trouble}")
+        seconds = site.world.dice.uniform(5, 45)
+        site.disturbed_until = max(site.disturbed_until, site.world.now + seconds + 30)
+        site.world.after(seconds, setattr, site.folder, "trouble", "")
+
+
 def suspend(site):
     """A follower is a job of its own, which Slurm would not suspend with the run."""
     parts = site.slurm.parts(JOB)
@@ -291,5 +301,5 @@ HARMFUL = (
 )
 HARMLESS = (
     *(kill_supervisor, kill_agent, pause_supervisor, pause_agent, blip, outage),
-    *(slurmctld_restart, slow_slurmctld, suspend, signal_batch_step),
+    *(slurmctld_restart, slow_slurmctld, suspend, signal_batch_step, folder_trouble),
 )

@@ -1,9 +1,11 @@
 """The run's folder in memory. What the files mean is left to the real RunFolder."""
 
+import errno
 import functools
 import json
 from collections import Counter
 
+from slurm_nvl.errors import NvlError
 from slurm_nvl.model import stored
 from slurm_nvl.model.events import parse_events
 from slurm_nvl.run.folder import RunFolder
@@ -15,12 +17,15 @@ class MemoryFolder(RunFolder):
         self.files, self.events = {}, []
         self.listings = Counter()  # by second
         self.progress_made = self.checkpoints = 0
+        self.trouble = ""  # full, or unreadable too
         self.on_state = lambda: None
         self._world = world
         # Thousands of agents read the same bytes.
         self._parsed = functools.lru_cache(maxsize=8)(lambda read, text: read(self))
 
     def write(self, name, content, mode=0o644):
+        if self.trouble and name != "context.json":
+            raise NvlError(f"cannot write {name}: No space left on device.")
         self.files[name] = content
         if name == "state.json":
             self.on_state()
@@ -54,6 +59,8 @@ class MemoryFolder(RunFolder):
 
     def _names(self):
         self.listings[int(self._world.now)] += 1
+        if self.trouble == "unreadable":
+            raise OSError(errno.ESTALE, "Stale file handle")
         return self.files
 
     def _logged(self):

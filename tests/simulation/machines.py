@@ -263,7 +263,8 @@ class SupervisorProcess(Process):
 
     def _guard(self):
         self._server.tick()
-        self.supervisor.confirm_election()
+        with contextlib.suppress(OSError):
+            self.supervisor.confirm_election()
         self.later(self._server.timing.tick / 2, lambda: self._guarded(self._guard))
 
     def _guarded(self, work, *arguments):

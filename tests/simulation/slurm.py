@@ -141,7 +141,7 @@ class Controller:
         waiting = [job for job in self.jobs.values() if job.state == "PENDING"]
         for whole in dict.fromkeys(job.whole_id for job in waiting):
             parts = self.parts(whole)
-            is_clear = whole != JOB or not self._is_completing()
+            is_clear = whole != JOB or not (self._is_completing() or self.site.folder.trouble)
             if is_clear and all(
                 job.state == "PENDING" and job.eligible_time <= self.world.time() for job in parts
             ):

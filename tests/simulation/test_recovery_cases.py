@@ -149,6 +149,29 @@ def test_a_script_that_fails_just_after_slurmctld_was_away_runs_again_only_if_nv
     assert (site.finish(3), site.starts) == (3 << 8, 3 if restarted else 1)
 
 
+@pytest.mark.parametrize("trouble", ["full", "unreadable"])
+def test_a_job_whose_folder_has_failed_is_told_once_and_ends_with_its_scripts_code(trouble):
+    site = started()
+    site.folder.trouble = trouble
+    site.world.play(100)
+    assert (site.finish(3), site.starts, len(messages(site, "note"))) == (3 << 8, 1, 1)
+
+
+def test_a_fault_requeues_a_job_whose_folder_is_full_and_is_swapped_once_there_is_room_again():
+    full, mended = started(), started()
+    full.folder.trouble = mended.folder.trouble = "full"
+    mended.world.play(40)
+    mended.folder.trouble = ""
+    mended.world.play(30)
+    for site in (full, mended):
+        faults.gpu_fault(site, "r2n02")
+        site.world.play(3)
+
+    assert (full.kinds(), full.slurm.jobs[JOB].restarts) == (["start", "fault", "requeue"], 1)
+    assert mended.kinds() == ["start", "fault", "swap", "resume"]
+    assert "can be saved again" in messages(mended, "note")[1]
+
+
 def test_two_faults_at_once_a_dead_spare_and_a_fault_during_recovery():
     site = started()
     faults.crash(site, "r2n05")

@@ -33,6 +33,7 @@ class Context:
     now: float
     script_ended: bool = False
     one_world: bool = False  # the script has run an MPI step
+    can_mend: bool = True  # False while the other nodes could not learn of a change
     doubtful: Container[str] = ()  # nodes whose agents are overdue
 
 
@@ -201,6 +202,8 @@ def with_slice(state: RunState, index: int, part: Slice) -> RunState:
 
 def _rung(spec: RunSpec, state: RunState, lost: int, spares: int, context: Context) -> Rung:
     """The first rung that works for a slice that has lost `lost` active nodes."""
+    if not context.can_mend:
+        return Rung.REQUEUE if spec.requeue else Rung.FAIL
     if state.phase == "starting" and lost <= spares:
         return Rung.SWAP  # nothing is running, so nothing is lost, and the spares bound the loop
     if state.recoveries_in_a_row >= spec.max_recoveries:
@@ -222,7 +225,7 @@ def _why_no_move(spec: RunSpec, context: Context) -> str:
 
 def _why_no_way_on(spec: RunSpec, state: RunState, part: Slice, context: Context) -> str:
     lost = hostlist.compress(node for node in part.active if node in part.failed)
-    if not may_restart(spec, state):
+    if not (may_restart(spec, state) and context.can_mend):
         return f"{lost} failed"
     return (
         f"rack {part.rack} has no spare for {lost}, and its slice cannot move ({_why_no_move(spec, context)})"

@@ -44,5 +44,6 @@ class Observations:
     progress: object = None  # changes whenever the script shows progress
     progress_stamp: int = 0  # of the progress file; this and the next are read only when a decision is due
     one_world: bool = False  # the script has run an MPI step
+    folder_trouble: str = ""  # why the state cannot reach every node, so that no node can be replaced
     file_limit: int = 0  # the open-file limit, while it keeps agents from connecting
     chance: float = 0.5  # between 0 and 1, so that runs do not ask slurmctld in step

@@ -45,6 +45,7 @@ def _supervise(turn: Turn) -> None:
         ending.follow_slurm(turn)
         return
     _mind_file_limit(turn)
+    _mind_folder(turn)
     away = overdue(turn.run, turn.agents, state.launches.starting, turn.timing)
     if len(away) >= _MANY:
         state.many_away = turn.now.running
@@ -97,6 +98,18 @@ def _mind_file_limit(turn: Turn) -> None:
     turn.state.out_of_files = turn.now.running
 
 
+def _mind_folder(turn: Turn) -> None:
+    trouble = turn.seen.folder_trouble
+    if trouble and not turn.state.said_trouble:
+        fate = "requeues" if turn.spec.requeue else "ends"
+        turn.record("note", f"{trouble} The job goes on without spares: a fault {fate} it.")
+    elif turn.state.said_trouble and not trouble:
+        turn.record("note", "the run's state can be saved again, and its spares are back in use")
+    turn.state.said_trouble = bool(trouble)
+    if trouble and turn.run.members and not turn.run.settled and turn.state.view.reachable:
+        carry_out(turn, ladder.give_up(turn.spec, turn.run, "a recovery cannot be completed"))
+
+
 def _faults(turn: Turn) -> list[Fault]:
     state, run, view = turn.state, turn.run, turn.state.view
     faults = {
@@ -122,7 +135,7 @@ def _faults(turn: Turn) -> list[Fault]:
 
 def _has_stalled(turn: Turn) -> bool:
     state, now, limit = turn.state, turn.now.running, turn.spec.watchdog_seconds
-    if not limit or not turn.run.settled:
+    if not limit or not turn.run.settled or turn.seen.folder_trouble:
         return False
     is_whole = all(turn.agents[node].is_in_touch(turn.timing) for node in turn.run.members)
     if (signs := (turn.run.generation, turn.seen.progress)) != state.progress or not is_whole:
@@ -165,13 +178,17 @@ def _recover(turn: Turn, faults: list[Fault]) -> None:
         now=turn.now.wall,
         script_ended=script_status(run, turn.agents) is not None,
         one_world=turn.seen.one_world,
+        can_mend=not turn.seen.folder_trouble,
         doubtful={node for node in run.in_service if not turn.agents[node].is_in_touch(turn.timing)},
     )
     carry_out(turn, ladder.recover(turn.spec, run, faults, context))
 
 
 def _restart(turn: Turn, reason: str) -> None:
-    carry_out(turn, ladder.restart(turn.spec, turn.run, reason, turn.now.wall))
+    if turn.seen.folder_trouble:
+        carry_out(turn, ladder.give_up(turn.spec, turn.run, reason))
+    else:
+        carry_out(turn, ladder.restart(turn.spec, turn.run, reason, turn.now.wall))
 
 
 def _settle(turn: Turn) -> bool:
@@ -231,9 +248,9 @@ def _conclude(turn: Turn) -> bool:
         return True
     for request in askers:
         _reply(turn, request, generation=run.generation)
-    if wait_status:
+    if wait_status and not turn.seen.folder_trouble:
         _credit_progress(turn)
-    may_run_again = bool(wait_status) and ladder.may_restart(turn.spec, turn.run)
+    may_run_again = wait_status and not turn.seen.folder_trouble and ladder.may_restart(turn.spec, turn.run)
     # Only a start of nvl's choosing is excused. Otherwise plain sbatch would have met the same outage.
     just_restarted = turn.now.wall - run.restarted_at < _RESTART_ECHO_SECONDS
     if may_run_again and just_restarted and state.view.had_outage(turn.now):
@@ -253,7 +270,7 @@ def _keep_house(turn: Turn) -> None:
     state.run = batch_signals.with_signals(turn.spec, turn.run, turn.agents, turn.now.wall)
     if (end_time := state.view.jobs[turn.run.job].end_time) != turn.run.end_time:
         state.run = replace(turn.run, end_time=end_time)
-    state.successor = _successor(turn)
+    state.successor = "" if turn.seen.folder_trouble else _successor(turn)
     release_nodes.review(turn)
 
 
@@ -276,6 +293,8 @@ def _admit_requests(turn: Turn) -> None:
     for request in state.requests:
         if not request.body.keys() & {"check", "swap", "requeue"}:
             _reply(turn, request, error="this run's supervisor is of an older nvl, which cannot do that.")
+        elif "swap" in request.body and turn.seen.folder_trouble:
+            _reply(turn, request, error=turn.seen.folder_trouble)
         elif "swap" in request.body and (state.view.failures or turn.run.over or state.end_stage):
             _reply(turn, request, error="slurmctld does not answer, or the job is ending.")
 

@@ -54,6 +54,7 @@ class SupervisorState:
     hot_swapped_at: float = -inf
     progress: object = None
     progress_at: float = 0.0
+    said_trouble: bool = False
     many_away: float = -inf  # when several nodes last were silent at once
     out_of_files: float = -inf  # when that last kept an agent out
 

@@ -8,6 +8,8 @@ import pwd
 import resource
 import shlex
 import signal
+import tempfile
+from dataclasses import replace
 
 from slurm_nvl import runtime
 from slurm_nvl.errors import NvlError
@@ -38,12 +40,18 @@ def main(arguments: list[str]) -> int:
             remove_unused(copies, CommandClient(_TIDYING_SECONDS), user, step.job)
             os.execve(python[0], [*python, pinned, "batch", *arguments], original_environment())
         _lay_out(folder, spec, step)
-    except OSError as error:
-        raise NvlError(
-            f"cannot keep this run's state in {folder.path}: {error.strerror}.\n"
-            "Set run.state_dir in nvl.yaml to a folder that every node can write."
-        ) from None
-    code = os.waitstatus_to_exitcode(serve(AgentHost(folder, in_batch_step=True)))
+    except (OSError, NvlError) as error:
+        cause = f"{error.strerror or 'it cannot be written'}." if isinstance(error, OSError) else error
+        trouble = f"cannot keep this run's state in {folder.path} (run.state_dir): {cause}"
+        if spec.anchored or spec.required_nodes:  # rank 0's node, which runs the script, may not be this one
+            raise NvlError(f"{trouble}\nSet it to a folder that every node can write.") from None
+        with tempfile.TemporaryDirectory(prefix="nvl-", ignore_cleanup_errors=True) as local:
+            folder = RunFolder(os.path.join(local, str(step.job)))
+            _lay_out(folder, spec, replace(step, local_because=trouble))
+            wait_status = serve(AgentHost(folder, in_batch_step=True))
+    else:
+        wait_status = serve(AgentHost(folder, in_batch_step=True))
+    code = os.waitstatus_to_exitcode(wait_status)
     if code < 0:  # die as the script did, so that Slurm records the same end
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):

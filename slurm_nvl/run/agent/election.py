@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import subprocess
 
+from slurm_nvl.errors import NvlError
 from slurm_nvl.model.run_state import FAILED, RunState
 from slurm_nvl.run.agent.client import Client
 from slurm_nvl.run.agent.host import AgentHost
@@ -56,7 +58,7 @@ class Election:
             self._place = None
             return None
         if self._place is None:
-            state, node = self._host.folder.state_if_any(), self._host.node
+            state, node = self.saved_state(), self._host.node
             line = line_of_succession(state, claim.node) if state and claim else []
             self._place = line.index(node) if node in line else len(line)
         if late >= self._place * _TURN_SECONDS:
@@ -65,8 +67,13 @@ class Election:
 
     def final_status(self, otherwise: int) -> int:
         """The run's own wait status, if it has one: a late batch step would overwrite the job's exit code."""
-        state = self._host.folder.state_if_any()
+        state = self.saved_state()
         return state.wait_status if state and state.wait_status is not None else int(otherwise)
+
+    def saved_state(self) -> RunState | None:
+        with contextlib.suppress(OSError, NvlError):
+            return self._host.folder.state_if_any()
+        return None
 
     def _review_child(self, child: subprocess.Popen[bytes]) -> int | None:
         code, host = child.poll(), self._host
@@ -85,6 +92,9 @@ class Election:
         return None
 
     def _stand(self, occasion: str) -> None:
-        if self._child is None:
+        if self._child:
+            return
+        self._client.hope()  # so that a folder that cannot be read is not tried at every turn
+        with contextlib.suppress(OSError):
             self._tried = self._host.folder.newest_epoch()
             self._child = self._host.start_supervisor(occasion, self._tried)

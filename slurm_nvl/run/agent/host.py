@@ -96,7 +96,7 @@ class AgentHost:
             occasion,
             str(newest_epoch),
         ]
-        with open(self.folder.log, "ab") as log, processes.signals_blocked():
+        with self.folder.open_log() as log, processes.signals_blocked():
             return subprocess.Popen(
                 [*runtime.command(), "supervisor", *arguments],
                 stdin=subprocess.DEVNULL,

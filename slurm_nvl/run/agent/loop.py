@@ -87,7 +87,8 @@ class Agent:
         if host.is_task or host.in_batch_step or self._is_known_follower:
             return host.is_task
         # A supervisor that died between submitting a follower and noting it has left a stray.
-        self._is_known_follower = host.job in host.folder.state().followers
+        state = self._election.saved_state()
+        self._is_known_follower = state is None or host.job in state.followers
         return not self._is_known_follower
 
     def _update(self, **changes: Any) -> None:

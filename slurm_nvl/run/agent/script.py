@@ -32,6 +32,8 @@ class ScriptProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._canary = _Canary()
         environment = script_environment(step.environment, spec, folder.state(), folder, socket.gethostname())
+        if step.local_because:
+            environment["NVL_PROGRESS_FILE"] = os.devnull  # which every node has, and anyone may touch
         with contextlib.ExitStack() as stack:
             stdout = None if in_batch_step else _append_to(step.stdout, stack)
             stderr = None if in_batch_step else _append_to(step.stderr, stack)

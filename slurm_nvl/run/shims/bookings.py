@@ -39,8 +39,13 @@ def book_gpus(folder: RunFolder, nodes: Collection[str], count: int, in_a_node: 
 
 @contextlib.contextmanager
 def _entries(folder: RunFolder, kind: str) -> Iterator[dict[str, Any]]:
-    """Each living shim's entry, by its process id. Changes are saved."""
-    with open(folder.file(f"{kind}.{os.uname().nodename}"), "a+") as file:
+    """Each living shim's entry, by its process id. Changes are saved, unless the folder is full or gone."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(open(folder.file(f"{kind}.{os.uname().nodename}"), "ab+", buffering=0))
+        except OSError:
+            yield {}
+            return
         with contextlib.suppress(OSError):  # without locks two steps may pick one node, and then take turns
             fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
@@ -50,5 +55,6 @@ def _entries(folder: RunFolder, kind: str) -> Iterator[dict[str, Any]]:
             entries = {}
         entries = {pid: entry for pid, entry in entries.items() if os.path.exists(f"/proc/{pid}")}
         yield entries
-        file.truncate(0)
-        json.dump(entries, file)
+        with contextlib.suppress(OSError):
+            file.truncate(0)
+            file.write(json.dumps(entries).encode())

@@ -20,6 +20,6 @@ class NotSupervisorError(Exception):
 def confirm(folder: RunFolder, server: Server, epoch: int) -> None:
     """Returns only if the claim of that epoch still stands."""
     asked = server.now
-    if folder.newest_epoch() != epoch:
+    if folder.newest_epoch() > epoch:
         raise NotSupervisorError
     server.confirm_election(asked)

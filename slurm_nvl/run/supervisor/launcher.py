@@ -69,7 +69,7 @@ class Launcher:
     def _start(self, run: RunState, nodes: Iterable[str], command: list[str]) -> subprocess.Popen[bytes]:
         parts = run.step_parts(dict.fromkeys(nodes, 1))
         environment = steps.srun_environment(os.environ, run.het_size_of(parts[0]))
-        with open_log(self._folder.log) as log:
+        with self._folder.open_log() as log:
             return subprocess.Popen(
                 [locate("srun"), *steps.srun_arguments([(part, _OPTIONS) for part in parts], command)],
                 stdin=subprocess.DEVNULL,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 
+from slurm_nvl.errors import NvlError
 from slurm_nvl.model import hostlist
 from slurm_nvl.model.events import Event
 from slurm_nvl.model.jobs import Job
@@ -27,7 +29,7 @@ from slurm_nvl.run.supervisor.state_store import StateStore
 from slurm_nvl.slurm import het_jobs
 from slurm_nvl.slurm.client import SlurmClient
 from slurm_nvl.slurm.comments import change_tag
-from slurm_nvl.slurm.errors import SlurmDownError
+from slurm_nvl.slurm.errors import SlurmDownError, SlurmError
 
 # Of slurm.conf, what the shims and the next supervisor need.
 _SITE_SETTINGS = (
@@ -42,6 +44,12 @@ def start(host: SupervisorHost, requeue_count: int, occasion: str, epoch: int) -
         return _start(host, requeue_count, occasion, epoch)
     except SlurmDownError:
         # A node that cannot reach slurmctld may be the one that is cut off.
+        raise NotSupervisorError from None
+    except (OSError, NvlError) as error:
+        if occasion == "first" or isinstance(error, SlurmError):
+            raise
+        # As a crash it would end the job, and the folder may well come back.
+        print(f"nvl: {host.node} cannot take over: {error}", file=sys.stderr)
         raise NotSupervisorError from None
 
 

@@ -20,21 +20,26 @@ class StateStore:
         self._folder, self._output, self._notify_command = folder, output, notify_command
         self._generation = saved.generation if saved else 0
         if saved:
-            self._tell(folder.missing_events(saved))
+            self.tell(folder.missing_events(saved))
 
     def save(self, run: RunState, events: Sequence[Event]) -> None:
-        events = [replace(event, message=" ".join(event.message.split())) for event in events]
+        """Raises NvlError, and then tells nobody of the events."""
+        events = _on_one_line(events)
         if run.generation != self._generation:
             self._folder.write("membership.json", json.dumps(membership_of(run).to_dict()))
-        lines = tuple(json.dumps(event.to_dict()) for event in events)
-        self._folder.write("state.json", replace(run, last_events=lines).to_json())
+        saved = replace(run, last_events=tuple(json.dumps(event.to_dict()) for event in events))
+        self._folder.write("state.json", saved.to_json())
         self._generation = run.generation
-        self._tell(events)
+        self.tell(events)
 
-    def _tell(self, events: Sequence[Event]) -> None:
-        self._folder.record(events, self._output)
+    def tell(self, events: Sequence[Event]) -> None:
+        self._folder.record(events := _on_one_line(events), self._output)
         for event in events:
             notify.send(self._notify_command, "run", event.to_dict())
+
+
+def _on_one_line(events: Sequence[Event]) -> list[Event]:
+    return [replace(event, message=" ".join(event.message.split())) for event in events]
 
 
 def membership_of(run: RunState) -> Membership:
