@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from slurm_nvl import event_log
 from slurm_nvl.errors import NvlError
-from slurm_nvl.files import read_bytes, write_atomically
+from slurm_nvl.files import open_log, read_bytes, write_atomically
 from slurm_nvl.model import stored
 from slurm_nvl.model.events import LOG_NAME, Event, parse_events
 from slurm_nvl.model.run_state import RunState
@@ -165,7 +165,7 @@ class RunFolder:
 
     def open_log(self) -> IO[bytes]:
         try:
-            return open(self.log, "ab")
+            return open_log(self.log)
         except OSError:
             return open(os.devnull, "ab")
 

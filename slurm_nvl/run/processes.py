@@ -26,6 +26,7 @@ class Process:
     parent: int
     variables: Mapping[str, str]  # only nvl's own
     step: str = ""  # for a slurmstepd: <job>.<step>
+    is_stopped: bool = False
 
 
 class RunProcesses:
@@ -44,7 +45,11 @@ class RunProcesses:
         return stopped
 
     def thaw(self) -> None:
-        send(doomed(scan(), os.getpid(), self._token, None), signal.SIGCONT)
+        table = scan()  # srun would announce a SIGCONT in the job's output, so none is sent in vain
+        send(
+            (pid for pid in doomed(table, os.getpid(), self._token, None) if table[pid].is_stopped),
+            signal.SIGCONT,
+        )
 
     def kill(self, spare_attempt: int | None) -> bool:
         """Say whether any that was killed, now or before, has yet to go.
@@ -85,7 +90,7 @@ def scan() -> dict[int, Process]:
                 variables = {
                     key: value for key, value in _environment(name).items() if key.startswith("NVL_")
                 }
-                found[int(name)] = Process(int(name), int(parent), variables)
+                found[int(name)] = Process(int(name), int(parent), variables, is_stopped=state == b"T")
     return found
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_nvl.policy.recovery import step
+from slurm_nvl.policy.recovery import mending
 from tests.simulation import faults, scenario
 from tests.simulation.machines import Tasks
 
@@ -56,6 +56,6 @@ def test_a_node_that_does_not_fence_is_caught(monkeypatch):
 
 def test_a_supervisor_that_blames_a_healthy_node_is_caught(monkeypatch):
     site = started()
-    monkeypatch.setattr(step, "find_faults", lambda *_: [step.Fault("r1n02", "silent", "is silent")])
+    monkeypatch.setattr(mending, "find_faults", lambda *_: [mending.Fault("r1n02", "silent", "is silent")])
     with pytest.raises(AssertionError, match="healthy nodes are declared faulty"):
         site.world.play(2)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable
 
 from slurm_nvl import runtime
-from slurm_nvl.files import open_log
 from slurm_nvl.model.run_state import RunState
 from slurm_nvl.run import processes
 from slurm_nvl.run.folder import RunFolder

@@ -1,0 +1,136 @@
+"""From a fault to running again: notice it, decide on the ladder, and hand out the ranks anew."""
+
+from __future__ import annotations
+
+from slurm_nvl.model import hostlist
+from slurm_nvl.model.faults import Fault
+from slurm_nvl.model.run_state import FAILED
+from slurm_nvl.policy.recovery import (
+    ending,
+    ladder,
+)
+from slurm_nvl.policy.recovery.actions import TryStep
+from slurm_nvl.policy.recovery.ending import carry_out
+from slurm_nvl.policy.recovery.faults import all_clear, broken_attempt, find_faults, script_status
+from slurm_nvl.policy.recovery.turn import Turn
+
+_RECONNECT_SECONDS = 3.0  # for agents to come back after trouble that may have been our own
+_REGISTRATION_SECONDS = 60.0  # for the nodes to answer a new slurmctld
+
+
+def mend(turn: Turn) -> bool:
+    state, faults = turn.state, _faults(turn)
+    stall = f"no progress for {turn.spec.watchdog_seconds} s" if _has_stalled(turn) else ""
+    reason = broken_attempt(turn.run, turn.agents) or stall
+    if not (faults or reason):
+        if turn.run.settled:
+            state.disturbed = None
+        return False
+    if state.disturbed is None:
+        state.disturbed = turn.now.running
+    # A cancelled job looks like one whose nodes all fail at once.
+    if turn.confirmed():
+        credit_progress(turn, has_stalled=bool(stall))
+        if faults:
+            recover(turn, faults)
+        else:
+            restart(turn, reason)
+    return True
+
+
+def recover(turn: Turn, faults: list[Fault]) -> None:
+    run = turn.run
+    others = set(run.in_service) - {turn.state.node}
+    if not run.members and len(others) > 1 and others <= turn.state.launches.unstartable:
+        advice = f"every node must see {turn.state.folder} (run.state_dir) and nvl's Python"
+        ending.finish(turn, FAILED, f"no agent could start ({turn.state.folder}/nvl.log says why); {advice}")
+        return
+    context = ladder.Context(
+        now=turn.now.wall,
+        script_ended=script_status(run, turn.agents) is not None,
+        one_world=turn.seen.one_world,
+        can_mend=not turn.seen.folder_trouble,
+        doubtful={node for node in run.in_service if not turn.agents[node].is_in_touch(turn.timing)},
+    )
+    carry_out(turn, ladder.recover(turn.spec, run, faults, context))
+
+
+def restart(turn: Turn, reason: str) -> None:
+    if turn.seen.folder_trouble:
+        carry_out(turn, ladder.give_up(turn.spec, turn.run, reason))
+    else:
+        carry_out(turn, ladder.restart(turn.spec, turn.run, reason, turn.now.wall))
+
+
+def credit_progress(turn: Turn, has_stalled: bool = False) -> None:
+    turn.state.run = ladder.credit_progress(turn.run, turn.seen.progress_stamp, turn.now.wall, has_stalled)
+
+
+def settle(turn: Turn) -> bool:
+    """Hand out the ranks, once no other copy of any is left."""
+    state, before, now = turn.state, turn.run, turn.now
+    if before.settled or not all_clear(before, turn.agents, turn.timing):
+        return False
+    if before.members and not _takes_steps(turn):
+        return True
+    run = state.run = ladder.settle(before, state.view.held, now.wall)
+    seconds = 0.0 if state.disturbed is None else round(now.running - state.disturbed, 2)
+    if before.phase == "running":
+        state.hot_swapped_at = now.running
+        arrived = hostlist.compress(
+            new for old, new in zip(before.members, run.members, strict=True) if old != new
+        )
+        message = f"the lost tasks start again on {arrived}; the others never stopped"
+    else:
+        message = f"the script runs again on {hostlist.compress(run.members)} (restart {run.attempt})"
+    if before.members:
+        turn.record("resume", message, attempt=run.attempt, seconds=seconds)
+    state.disturbed, state.settled_at = None, now.running
+    return True
+
+
+def _faults(turn: Turn) -> list[Fault]:
+    state, run, view = turn.state, turn.run, turn.state.view
+    faults = {
+        node: Fault(node, "down", "was taken from the job")
+        for part in run.slices
+        if part.job not in view.jobs or not view.jobs[part.job].alive
+        for node in part.nodes
+    }
+    # When a network comes back, its last few nodes must not be taken for crashed.
+    in_outage = turn.now.running - state.many_away < turn.timing.patience
+    found = find_faults(
+        turn.spec,
+        run,
+        turn.agents,
+        view.nodes,
+        state.launches.starting,
+        state.launches.unstartable,
+        in_outage,
+    )
+    deaf = turn.now.running - max(view.outage, state.out_of_files) < _RECONNECT_SECONDS
+    return list((faults | {f.node: f for f in found if not (deaf and f.cause == "silent")}).values())
+
+
+def _has_stalled(turn: Turn) -> bool:
+    state, now, limit = turn.state, turn.now.running, turn.spec.watchdog_seconds
+    if not limit or not turn.run.settled or turn.seen.folder_trouble:
+        return False
+    is_whole = all(turn.agents[node].is_in_touch(turn.timing) for node in turn.run.members)
+    if (signs := (turn.run.generation, turn.seen.progress)) != state.progress or not is_whole:
+        state.progress, state.progress_at = signs, now
+    return now - state.progress_at > limit
+
+
+def _takes_steps(turn: Turn) -> bool:
+    """A new slurmctld refuses steps on the nodes that have not yet answered it."""
+    if answered := turn.answer_to(TryStep):
+        if not answered[1].value:
+            turn.pause_requests()
+        return bool(answered[1].value)
+    if not turn.confirmed():
+        return False
+    if turn.now.wall - turn.state.view.controller_start >= _REGISTRATION_SECONDS:
+        return True
+    turn.ask(TryStep())
+    return False
