@@ -127,8 +127,10 @@ class RunState(stored.Record):
         return stored.dump(self)
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> RunState:
-        return stored.load(cls, text, "this run's state")
+    def from_json(cls, text: str | bytes, path: str = "state.json") -> RunState:
+        return stored.load(
+            cls, text, path, "While the job runs, its supervisor writes it again within a minute."
+        )
 
 
 def still_runs(jobs: Mapping[int, Job], job: int, requeue_count: int) -> bool:

@@ -85,7 +85,7 @@ class RunFolder:
         return RunSpec.from_json(self._read("spec.json"))
 
     def state(self) -> RunState:
-        return RunState.from_json(self._read("state.json"))
+        return RunState.from_json(self._read("state.json"), self.file("state.json"))
 
     def state_if_any(self) -> RunState | None:
         return self.state() if "state.json" in self._names() else None

@@ -102,6 +102,8 @@ def swap(slurm: SlurmClient, run: FoundRun, node: str) -> str:
     """Have a spare take a node's place, and return the spare."""
     if run.phase in ("pending", "ended"):
         raise NvlError(f"job {run.job} is not running: it is {run.phase}.")
+    if run.slurm_state == "SUSPENDED":
+        raise NvlError(f"job {run.job} is suspended.\nTry again when it has been resumed.")
     claim = run.folder.newest_claim() if run.state else None
     if claim is None or not holder(slurm, run, claim.node):
         raise NvlError(f"job {run.job} has no supervisor on its nodes.\nTry again in a few seconds.")

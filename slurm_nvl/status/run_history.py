@@ -35,7 +35,8 @@ def as_dict(run: FoundRun) -> dict[str, Any]:
 
 def describe(run: FoundRun) -> list[str]:
     facts = as_dict(run)
-    in_slurm = f" ({run.slurm_state})" if run.slurm_state and run.phase == "ended" else ""
+    is_telling = run.slurm_state == "SUSPENDED" or (run.slurm_state and run.phase == "ended")
+    in_slurm = f" ({run.slurm_state})" if is_telling else ""
     recoveries = f"{facts['recoveries']} recover{'y' if facts['recoveries'] == 1 else 'ies'}"
     lines = [f"job {run.job}: {run.phase}{in_slurm}, {recoveries}"]
     if run.phase == "pending":

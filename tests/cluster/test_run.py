@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -177,3 +178,19 @@ def test_the_time_limit_leaves_nothing_behind(cluster, workdir):
     wait_for(cluster.all_idle, "the nodes to be idle")
     assert run.slurm("State")[0] == ("TIMEOUT",)
     assert [event.kind for event in run.events()] == ["start", "end"]
+
+
+def test_a_suspended_run_says_so_and_goes_on_as_it_was(cluster, workdir):
+    run = Run(cluster, workdir)
+    ranks = run.wait_until_running()
+    cluster.run(["scontrol", "suspend", run.job], user="root")
+    wait_for(lambda: not run.ranks(), "the ranks to stop")
+
+    assert "(SUSPENDED)" in run.nvl("status", str(run.job)).stdout
+    assert "is suspended" in run.nvl("swap", str(run.job), ranks[1].node, check=False).stderr
+    time.sleep(2 * QUICK["patience_seconds"])  # the disturbance itself
+    cluster.run(["scontrol", "resume", run.job], user="root")
+
+    assert run.wait_until_running() == ranks
+    assert run.finish()[1] == "0:0"
+    assert len(run.starts()) == 1
