@@ -106,7 +106,7 @@ class Ours:
         self.case("hot: faulty verdict", run, lab.gpu_fault, run.state.members[20:21], 1)
         self.case("hot: silent crash", run, lab.crash, run.state.members[21:22], 1)
         self.case("hot: move after a verdict, no spare", run, lab.gpu_fault, run.state.members[22:23], 16)
-        self.case("hot: move after a rack's crash", run, lab.crash, run.state.slices[1].nodes, 16)
+        self.case("hot: move after a rack's crash", run, lab.crash, run.state.slices[1].nodes, 16, 200)
         self.end(run)
 
     def requeue(self):

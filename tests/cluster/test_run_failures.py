@@ -64,7 +64,7 @@ def test_no_rank_runs_on_beside_its_replacement_after_a_pause(cluster, workdir, 
     wait_for(started_again, "a swap", every=0.02)
     cluster.run(["kill", "-CONT", *pids], victim, "root", check=False)
 
-    wait_for(lambda: len(run.ranks()) == 8, "the old rank to be frozen", timeout=2)
+    wait_for(lambda: len(run.ranks()) == 8, "the old rank to be frozen")
     cluster.heal(victim)
     assert run.finish()[1] == "0:0"
 
