@@ -45,7 +45,7 @@ class Warden:
             self._settings = load_settings()
         self._said: dict[str, str] = {}
         self._alerts: set[str] = set()
-        self._next_full_check = -inf
+        self._last_full_check = -inf
         self._handled: set[ReportedNode] = set()
 
     def round(self, reader: ClusterReader) -> float | None:
@@ -68,13 +68,13 @@ class Warden:
         ours = set(hostlist.expand(settings.nodes))
         reports = [report for report in takedowns.reported(jobs) if not ours or report.node in ours]
         # A tag stays for as long as its job runs, so old reports are only looked at again now and then.
-        is_full = self._clock.monotonic() >= self._next_full_check
+        is_full = self._clock.monotonic() >= self._last_full_check + settings.poll_seconds
         pressing = reports if is_full else takedowns.pressing(reports, jobs, self._handled)
         if not (pressing or is_full):
             return
         health = reader.health(settings)
         if is_full:
-            self._next_full_check = self._clock.monotonic() + settings.poll_seconds
+            self._last_full_check = self._clock.monotonic()
         before, self._alerts = self._alerts, set(find_alerts(health))
         for alert in sorted(self._alerts - before):
             log.say(settings, alert, loud=True, kind="alert", node=None)

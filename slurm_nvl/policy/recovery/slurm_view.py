@@ -12,7 +12,7 @@ from slurm_nvl.model.run_state import RunState
 from slurm_nvl.policy.recovery.actions import ReadSlurm
 from slurm_nvl.policy.recovery.observations import Now, SlurmAnswer, SlurmReading
 
-_JOB_READING_SECONDS = 60.0  # nothing announces a new time limit
+_POLLS_FOR_EACH_JOB_READING = 12  # nothing announces a new time limit, or the loss of a rack that was left
 _LONGEST_RETRY_SECONDS = 15.0
 _REST_FOR_EACH_BUSY_SECOND = 4  # a slurmctld that is slow to answer is asked less often
 _JITTER = 0.4
@@ -46,7 +46,7 @@ class SlurmView:
         """The routine question, if it is due."""
         if now < self.next_poll or (self.reachable and now < self.answered_at + poll_seconds * self.jitter):
             return None
-        stale = now - self.jobs_read > _JOB_READING_SECONDS
+        stale = now - self.jobs_read > _POLLS_FOR_EACH_JOB_READING * poll_seconds
         return self.question(run, with_jobs or stale or not self.reachable)
 
     def after(

@@ -94,6 +94,16 @@ def test_a_run_without_its_batch_host_is_abandoned_only_if_nothing_runs(controll
     assert ("would requeue job 2" in controller.log.read_text()) is abandoned
 
 
+def test_a_shorter_poll_takes_effect_at_once(controller):
+    controller.configure(mode="observe", poll_seconds=3600)
+    loop = controller.loop(controller.warden())
+    controller.run_for(loop, 10)
+    controller.slurm.change("2", nodes=("r2n2", "r2n3"))
+    controller.configure(poll_seconds=1)
+    controller.run_for(loop, 5)
+    assert "would requeue job 2" in controller.log.read_text()
+
+
 def test_it_gives_way_for_as_long_as_another_warden_runs(controller):
     loop = controller.loop(controller.warden(give_way=True))
     controller.crash("r2n2")
