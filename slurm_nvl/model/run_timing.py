@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slurm_nvl.model.runspec import RunSpec
 
-_HEARTBEATS_A_SECOND = 1000  # at most, from all agents together; each costs the supervisor about 40 µs
+_HEARTBEATS_A_SECOND = 750  # at most, from all agents together; each costs the supervisor about 50 µs
 _BLIP_SECONDS = 15
 _OUTAGE_SECONDS = 120
 
@@ -31,7 +31,7 @@ class Timing(NamedTuple):
         heartbeat = min(max(1.0, nodes / _HEARTBEATS_A_SECOND), patience / 7)
         fenced = 7 * heartbeat
         lease = fenced - 1.5 * tick
-        leaderless = min(lease, heartbeat + 4.5 * tick)
+        leaderless = min(lease, max(5.5 * tick, heartbeat + 3.5 * tick))
         return cls(
             tick, heartbeat, heartbeat + 2 * tick, leaderless, lease, fenced, patience, max(outage, patience)
         )

@@ -127,6 +127,7 @@ def make_read_only(cluster, folder):
     cluster.run(["chmod", "-R", "a-w", folder])
 
 
+@pytest.mark.slurm("26.05")  # none of it differs by release
 def test_a_folder_that_cannot_be_written_any_more_leaves_the_job_its_steps_and_its_exit_code(
     cluster, workdir
 ):

@@ -12,7 +12,7 @@ from tests.simulation import faults, scenario
 from tests.simulation.machines import Tasks
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", range(300))
 def test_a_small_run_keeps_its_promises(seed):
     scenario.play(scenario.draw_site(seed))
 

@@ -61,7 +61,7 @@ class Listener:
                 if (own, select.EPOLLIN) in ready:
                     self._accept_all()
                 self._drop_strangers(_MOST_STRANGERS)
-            time.sleep(server.timing.tick / 50)  # heartbeats are cheaper by the handful
+            time.sleep(server.timing.heartbeat / 50)  # heartbeats are cheaper by the handful
 
     def _read(self, channel: Channel) -> None:
         try:

@@ -58,7 +58,9 @@ class Supervisor:
             self._act(action)
         if self.state.run != before.run:
             return 0.0
-        return _QUIET_TURN_SECONDS if before.run.settled else _TURN_SECONDS
+        return (
+            max(_QUIET_TURN_SECONDS, self._server.timing.heartbeat) if before.run.settled else _TURN_SECONDS
+        )
 
     def confirm_election(self) -> None:
         election.confirm(self._host.folder, self._server, self.state.epoch)
