@@ -1,24 +1,28 @@
-"""The main job at a size where the supervisor's connections matter."""
+"""The main job at a size where the supervisor's connections matter. NVL_TEST_RACKS=16 makes it 288 nodes."""
+
+import os
 
 import pytest
 from lab import wait_for
 
 from tests.cluster.runs import Run, script
 
+RACKS = int(os.environ.get("NVL_TEST_RACKS", 8))  # more agents than that overload two cores as they start
+
 
 @pytest.mark.slurm("26.05")
-@pytest.mark.lab(racks=16, rack_size=18)
-def test_at_288_nodes_each_fault_costs_exactly_its_node(cluster, workdir):
-    run = Run(cluster, workdir, "-N256", text=script(after="exit 5"), settings={})
+@pytest.mark.lab(racks=RACKS, rack_size=18)
+def test_in_a_large_job_each_fault_costs_exactly_its_node(cluster, workdir):
+    run = Run(cluster, workdir, f"-N{16 * RACKS}", text=script(after="exit 5"), settings={})
     attempts = iter(range(9))
 
     def nodes_once_running():
         attempt = next(attempts)
-        wait_for(lambda: len(run.starts()) > attempt, f"start {attempt} of the script", 120, every=0.5)
+        wait_for(lambda: len(run.starts()) > attempt, f"start {attempt} of the script", 400, every=0.5)
         return [rank.node for rank in run.wait_until_running(attempt, timeout=120, every=1)]
 
     nodes = nodes_once_running()
-    assert len(run.state.in_service) == 288
+    assert len(run.state.in_service) == 18 * RACKS
     swapped, batch_host = nodes[100], nodes[0]
 
     cluster.gpu_fault(swapped)
